@@ -1,0 +1,1 @@
+"""Run evals from pytest as concurrent, crash-safe experiments."""

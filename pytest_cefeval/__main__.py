@@ -1,0 +1,3 @@
+from pytest_cefeval.cli import main
+
+main()

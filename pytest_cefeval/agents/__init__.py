@@ -1,0 +1,1 @@
+"""Coding agents in scratch repos, and a suite as units of work."""

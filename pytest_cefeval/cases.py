@@ -1,0 +1,24 @@
+"""A case: one input, and what the output should be."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(slots=True)
+class Case:
+    id: str
+    input: Any
+    expected: dict[str, Any] | None = None
+    limits: dict[str, float] | None = None
+    tags: list[str] | None = None
+    rubric: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        optional = {
+            "expected": self.expected,
+            "limits": self.limits,
+            "tags": self.tags,
+            "rubric": self.rubric,
+        }
+        given = {key: value for key, value in optional.items() if value is not None}
+        return {"id": self.id, "input": self.input, **given}

@@ -1,0 +1,1 @@
+"""Cases: in local files, and as revisions and versions in a store."""

@@ -1,0 +1,1 @@
+"""Records, attempts, the runner, summaries and comparison."""

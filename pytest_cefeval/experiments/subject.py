@@ -1,0 +1,87 @@
+"""What the runner needs from a dataset or a suite."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from pytest_cefeval.cases import Case
+from pytest_cefeval.experiments.records import RunRecord
+
+T = TypeVar("T")
+
+
+class Unit(NamedTuple):
+    """The work that yields one run record."""
+
+    case_id: str
+    repeat: int
+
+
+@dataclass(frozen=True)
+class Provider:
+    """Who serves a cell's model, and how many cells it may serve at once."""
+
+    name: str
+    width: int
+
+
+class Call(Protocol):
+    """One unit being run, on a thread of its own."""
+
+    unit: Unit
+    experiment_id: str
+    attempt: int
+    context: str
+    # Set when the run is being stopped: end child processes, then raise `CutShort`.
+    cancelled: threading.Event
+    # Whether other cells may be using the same provider at the same time.
+    contended: bool
+
+    def attach(self, name: str, data: bytes) -> None:
+        """Keep a file with the experiment, at `artifacts/<name>`."""
+
+    def within(self, seconds: float, work: Callable[[], T], late: Callable[[], RunRecord]) -> T:
+        """Do `work`. If it overruns, `late()` becomes the record and this never returns."""
+
+
+class CutShort(BaseException):
+    """The unit was stopped before it had a result. `record` holds what it had cost by then."""
+
+    def __init__(self, record: RunRecord | None = None) -> None:
+        super().__init__()
+        self.record = record
+
+
+class Subject(ABC):
+    """A dataset on a workflow version, or a suite. Making one writes nothing and calls nothing."""
+
+    # The dataset or suite.
+    name: str
+    # `workflows/<workflow>` or `tasks/<task>`.
+    scope: str
+    # Repeat-major.
+    units: Sequence[Unit]
+    cases: Mapping[str, Case]
+    # Shown to the user before the run.
+    warnings: Sequence[str] = ()
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """What a resume must not change, as JSON values."""
+
+    @abstractmethod
+    def describe(self, experiment_id: str) -> dict[str, Any]:
+        """The subject's fields of a new `Experiment`. May write to the store."""
+
+    @abstractmethod
+    def execute(self, call: Call) -> RunRecord:
+        """Run and score one unit. The runner fills in the record's attempt, context and times."""
+
+    def provider(self, unit: Unit) -> Provider | None:
+        """None for units that share the `concurrency` limit."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Free what `execute` has built up."""

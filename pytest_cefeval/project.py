@@ -1,0 +1,64 @@
+"""The folder that holds the config, and the user's code and data that it names."""
+
+import pkgutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pytest_cefeval.config import Config, WorkflowConfig
+from pytest_cefeval.errors import InputError, describe_exception
+from pytest_cefeval.names import name_problem, suggestion
+from pytest_cefeval.tomlfile import TomlFile
+
+DEFAULT_WORKFLOW = "default"
+_TABLE = ("tool", "cefeval")
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    config: Config
+    file: TomlFile | None = None
+
+    @classmethod
+    def find(cls, *starts: Path) -> "Project":
+        """The nearest project above any of `starts`; with none, defaults in the current folder."""
+        for start in (*starts, Path.cwd()):
+            for folder in (start.absolute(), *start.absolute().parents):
+                path = folder / "pyproject.toml"
+                if path.is_file() and b"cefeval" in path.read_bytes():
+                    file = TomlFile(path)
+                    if "cefeval" in file.data.get("tool", {}):
+                        return cls(folder, file.parse(Config, _TABLE), file)
+        return cls(Path.cwd(), Config())
+
+    def place(self, *keys: str) -> str:
+        """`file:line` of a key below `[tool.cefeval]`."""
+        return self.file.place([*_TABLE, *keys]) if self.file else "[tool.cefeval]"
+
+    def workflow(self, workflow_id: str | None = None) -> tuple[str, WorkflowConfig]:
+        """The workflow of that id, or else the only one."""
+        known = self.config.workflows
+        if workflow_id is None:
+            if len(known) > 1:
+                raise InputError(f"several workflows are configured; name one of {', '.join(known)}")
+            workflow_id = next(iter(known), DEFAULT_WORKFLOW)
+        if known and workflow_id not in known:
+            hint = suggestion(workflow_id, known)
+            raise InputError(f"{self.place('workflows')}: no workflow {workflow_id!r}{hint}")
+        if problem := name_problem("workflow id", workflow_id):
+            raise InputError(f"{self.place('workflows', workflow_id)}: {problem}")
+        return workflow_id, known.get(workflow_id) or WorkflowConfig()
+
+    def load(self, name: str, place: str) -> Any:
+        """Import `module:attribute` from the project's folder. `place` is where it was named."""
+        if ":" not in name:
+            raise InputError(f"{place}: {name!r} is not of the form module:attribute")
+        if str(self.root) not in sys.path:
+            sys.path.insert(0, str(self.root))
+        try:
+            return pkgutil.resolve_name(name)
+        except (Exception, SystemExit) as error:
+            reason = " ".join(describe_exception(error).split())
+            raise InputError(f"{place}: cannot import {name!r}: {reason}") from None

@@ -1,0 +1,1 @@
+"""Finished experiments as text, for people and for CI."""

@@ -1,0 +1,1 @@
+"""Expectation and output in, scores out."""

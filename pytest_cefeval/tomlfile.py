@@ -1,0 +1,70 @@
+"""TOML files as pydantic models, with every problem tied to a line."""
+
+import re
+import typing
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tomli
+from pydantic import BaseModel, ValidationError
+
+from pytest_cefeval.errors import InputError
+from pytest_cefeval.names import suggestion
+
+Model = TypeVar("Model", bound=BaseModel)
+KeyPath = Sequence[str | int]
+
+
+class TomlFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self.text = path.read_text(encoding="utf-8-sig")
+            self.data: dict[str, Any] = tomli.loads(self.text)
+        except tomli.TOMLDecodeError as error:
+            raise InputError(f"{path}:{error.lineno}: not valid TOML: {error.msg}") from None
+        except UnicodeDecodeError as error:
+            raise InputError(f"{path}: not UTF-8 text (byte {error.start})") from None
+        except (OSError, RecursionError) as error:
+            raise InputError(f"{path}: cannot be read: {error}") from None
+
+    def place(self, keys: KeyPath) -> str:
+        """`file:line` of a key, found by looking for each part of its path in turn."""
+        position = 0
+        for key in keys:
+            spelled = rf"^[^#\n]*?(?<![\w-])({re.escape(str(key))})[\"']?\s*[=.\]]"
+            line_start = self.text.rfind("\n", 0, position) + 1
+            if found := re.compile(spelled, re.MULTILINE).search(self.text, line_start):
+                position = found.start(1)
+        line = self.text.count("\n", 0, position) + 1
+        return f"{self.path}:{line}"
+
+    def parse(self, model: type[Model], table: KeyPath = ()) -> Model:
+        data: Any = self.data
+        for key in table:
+            data = data[key]
+        try:
+            return model.model_validate(data)
+        except ValidationError as invalid:
+            problems = []
+            for error in invalid.errors():
+                keys = error["loc"]
+                if error["type"] == "extra_forbidden":
+                    hint = suggestion(str(keys[-1]), _keys_at(model, keys[:-1]))
+                    message = f"unknown key {keys[-1]!r}{hint}"
+                else:
+                    reason = error["msg"].removeprefix("Value error, ")
+                    message = f"{'.'.join(map(str, keys or table))}: {reason}"
+                problems.append(f"{self.place([*table, *keys])}: {message}")
+            raise InputError(problems) from None
+
+
+def _keys_at(annotation: Any, keys: KeyPath) -> list[str]:
+    """The keys allowed in the table that `keys` leads to."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        fields = {field.alias or name: field for name, field in annotation.model_fields.items()}
+        return _keys_at(fields[str(keys[0])].annotation, keys[1:]) if keys else list(fields)
+    inner = [each for each in typing.get_args(annotation) if each is not type(None)]
+    is_container = typing.get_origin(annotation) in (dict, list)
+    return _keys_at(inner[-1], keys[1:] if is_container else keys) if inner else []

@@ -1,0 +1,1 @@
+"""Targets, and a dataset as units of work."""
