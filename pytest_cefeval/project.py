@@ -42,7 +42,9 @@ class Project:
         known = self.config.workflows
         if workflow_id is None:
             if len(known) > 1:
-                raise InputError(f"several workflows are configured; name one of {', '.join(known)}")
+                raise InputError(
+                    f"several workflows are configured; name one of {', '.join(known)}"
+                )
             workflow_id = next(iter(known), DEFAULT_WORKFLOW)
         if known and workflow_id not in known:
             hint = suggestion(workflow_id, known)
