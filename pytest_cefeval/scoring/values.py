@@ -1,0 +1,63 @@
+"""JSON values as scoring sees them: `true` is not `1`, `1` is `1.0`, and null is not missing."""
+
+from typing import Any, Final
+
+
+class _Missing:
+    def __repr__(self) -> str:
+        return "nothing"
+
+
+MISSING: Final[Any] = _Missing()
+
+_TYPE_NAMES = {
+    str: "string",
+    int: "number",
+    float: "number",
+    bool: "boolean",
+    dict: "object",
+    list: "array",
+    type(None): "null",
+}
+_MAX_INDEX_DIGITS = 18
+
+
+def json_type(value: Any) -> str:
+    return _TYPE_NAMES.get(type(value)) or type(value).__name__
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, (int, float)) and not isinstance(value, bool)
+
+
+def equal(one: Any, other: Any) -> bool:
+    """Exact, literal equality."""
+    if one != other:
+        return False
+    # Python holds True == 1 at any depth.
+    if isinstance(one, dict):
+        return all(equal(item, other[key]) for key, item in one.items())
+    if isinstance(one, list):
+        return all(map(equal, one, other))
+    return isinstance(one, bool) == isinstance(other, bool)
+
+
+def lookup(output: Any, dot_path: str) -> Any:
+    """The value at `dot_path`, or MISSING. A literal key comes first; numbers index arrays."""
+    value, rest = output, dot_path
+    while True:
+        if isinstance(value, dict) and rest in value:
+            return value[rest]
+        step, dot, rest = rest.partition(".")
+        if isinstance(value, dict) and step in value:
+            value = value[step]
+        elif isinstance(value, list) and _is_index(step) and int(step) < len(value):
+            value = value[int(step)]
+        else:
+            return MISSING
+        if not dot:
+            return value
+
+
+def _is_index(step: str) -> bool:
+    return step.isascii() and step.isdigit() and len(step) <= _MAX_INDEX_DIGITS
