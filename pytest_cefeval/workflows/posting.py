@@ -1,0 +1,159 @@
+"""Posting JSON over pooled connections. Only what the server says it did not do is sent again."""
+
+import contextlib
+import http.client
+import io
+import json
+import random
+import socket
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import urllib3
+from urllib3.exceptions import HTTPError, InvalidHeader, NewConnectionError
+
+from pytest_cefeval.experiments.subject import CutShort
+from pytest_cefeval.limits import MAX_OUTPUT_BYTES
+from pytest_cefeval.text import one_line
+from pytest_cefeval.workflows.endpoint import Endpoint
+from pytest_cefeval.workflows.targets import TargetError, TargetTimeout
+
+MOST_TRIES = 8
+MOST_WAIT_S = 300.0
+_BUSY = (429, 503)
+_FIRST_PAUSE_S = 0.25
+_LONGEST_PAUSE_S = 8.0
+_CHUNK_BYTES = 2**16
+_DEFAULT_HEADERS = {
+    "Content-Type": "application/json",
+    "Accept": "application/json",
+    "User-Agent": "pytest-cefeval",
+}
+
+
+@dataclass(slots=True)
+class Reply:
+    status: int
+    headers: Mapping[str, str]
+    text: str
+    # Of this try alone.
+    duration_ms: float
+
+
+class Poster:
+    def __init__(self, endpoint: Endpoint, pool_size: int) -> None:
+        self.endpoint = endpoint
+        self._path = endpoint.path + (f"?{endpoint.query}" if endpoint.query else "")
+        self._headers = urllib3.HTTPHeaderDict(_DEFAULT_HEADERS)
+        self._headers.update(endpoint.headers)
+        self._pool = urllib3.connection_from_url(endpoint.origin, maxsize=pool_size, retries=False)
+        self._pool.ConnectionCls = type(
+            "Connection", (self._pool.ConnectionCls,), {"response_class": _WholeReplyInTime}
+        )
+
+    def post(
+        self, value: Any, headers: Mapping[str, str], timeout_s: float, cancelled: threading.Event
+    ) -> Reply:
+        """A 2xx reply. Raises TargetError, TargetTimeout, or CutShort if cancelled in a pause."""
+        body, waited = json.dumps(value).encode(), 0.0
+        for tries in range(1, MOST_TRIES + 1):
+            reply = self._send(body, {**headers, **self._headers}, timeout_s)
+            if 200 <= reply.status < 300:
+                return reply
+            if reply.status not in _BUSY:
+                is_redirect = 300 <= reply.status < 400
+                raise self.error(reply, ", a redirect, which is not followed" * is_redirect)
+            pause = _pause_s(reply, tries)
+            waited += pause
+            if waited > MOST_WAIT_S:
+                raise self.error(reply, f", and asks to wait more than {MOST_WAIT_S:g} s in all")
+            if tries < MOST_TRIES and cancelled.wait(pause):
+                raise CutShort
+        raise self.error(reply, f" to each of {MOST_TRIES} tries")
+
+    def error(self, reply: Reply, trouble: str) -> TargetError:
+        said = reply.headers.get("Location", "").partition("?")[0] or reply.text.strip()
+        # Redacted before it is clipped, or half a secret would survive.
+        quoted = f": {one_line(self.endpoint.redact_error(said), 500)}" if said else ""
+        return TargetError(f"{self.endpoint.address} answered HTTP {reply.status}{trouble}{quoted}")
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _send(self, body: bytes, headers: Mapping[str, str], timeout_s: float) -> Reply:
+        started = time.perf_counter()
+        try:
+            response = self._pool.urlopen(
+                "POST",
+                self._path,
+                body,
+                headers,
+                redirect=False,
+                timeout=urllib3.Timeout(total=timeout_s),
+                preload_content=False,
+            )
+            data = bytearray()
+            for chunk in response.stream(_CHUNK_BYTES):
+                data += chunk
+                if len(data) > MAX_OUTPUT_BYTES:
+                    response.close()
+                    response.release_conn()
+                    most = f"{MAX_OUTPUT_BYTES // 2**20} MiB"
+                    raise TargetError(f"{self.endpoint.address} sent a reply of more than {most}")
+        except (HTTPError, OSError) as error:
+            raise self._failure(error) from None
+        duration_ms = (time.perf_counter() - started) * 1000
+        text = data.decode("utf-8-sig", "replace")
+        return Reply(response.status, response.headers, text, duration_ms)
+
+    def _failure(self, error: Exception) -> Exception:
+        cause = error.__cause__ or error.__context__ or error
+        if isinstance(error, NewConnectionError):
+            trouble = "could not be reached"
+        elif isinstance(error, urllib3.exceptions.TimeoutError) or isinstance(cause, TimeoutError):
+            return TargetTimeout()
+        else:
+            trouble = "gave no whole reply"
+        why = one_line(self.endpoint.redact_error(str(cause)), 300)
+        return TargetError(f"{self.endpoint.address} {trouble}: {why}")
+
+
+def _pause_s(reply: Reply, tries: int) -> float:
+    pause = min(_FIRST_PAUSE_S * 2.0 ** (tries - 1), _LONGEST_PAUSE_S)
+    if asked := reply.headers.get("Retry-After"):
+        with contextlib.suppress(InvalidHeader, ValueError, OverflowError):
+            pause = urllib3.Retry().parse_retry_after(asked)
+    # Spread out, so that the threads that were turned away together do not return together.
+    return pause + random.uniform(0, min(pause / 4, 1))
+
+
+class _WholeReplyInTime(http.client.HTTPResponse):
+    """A socket's timeout starts afresh with each read, so a trickling reply would never end."""
+
+    def __init__(self, sock: socket.socket, *args: Any, **options: Any) -> None:
+        super().__init__(sock, *args, **options)
+        self.fp = io.BufferedReader(_ReaderWithDeadline(self.fp.detach(), sock))
+
+
+class _ReaderWithDeadline(io.RawIOBase):
+    def __init__(self, raw: io.RawIOBase, sock: socket.socket) -> None:
+        self._raw, self._sock = raw, sock
+        # urllib3 has just set the timeout to what is left of the total.
+        self._deadline = time.monotonic() + (sock.gettimeout() or 0)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int | None:
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise TimeoutError
+        self._sock.settimeout(left)
+        return self._raw.readinto(buffer)
+
+    def close(self) -> None:
+        self._raw.close()
+        super().close()
