@@ -1,0 +1,52 @@
+"""CSV has no types: what an expected cell asks for."""
+
+import math
+import re
+from typing import Any
+
+from pytest_cefeval.datasets.jsontext import read_json
+
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,299})(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+_DECIMAL_COMMA = re.compile(r"((?:[<>]=?\s*)?)(-?(?:0|[1-9][0-9]*)),([0-9]+)")
+_MEANT_AS_JSON = re.compile(r"""\{\s*["'“$].*|\[\s*["'“{].*""", re.DOTALL)
+
+
+def expectation_in(text: str, separator: str) -> Any:
+    """Raises ValueError for a cell that could be read in two ways, or is broken JSON."""
+    if text[0] in "{[":
+        try:
+            return read_json(text.encode())[0]
+        except ValueError:
+            # `[urgent] call back` is text.
+            if _MEANT_AS_JSON.fullmatch(text):
+                raise
+            return text
+    if (word := text.lower()) in ("true", "false"):
+        # Spreadsheets save `true` as `TRUE`.
+        return {"$oneOf": [*dict.fromkeys([text, word]), word == "true"]}
+    dotted = with_decimal_point(text, separator)
+    if (number := number_in(dotted)) is not None:
+        return {"$oneOf": [*dict.fromkeys([text, dotted]), number]}
+    return dotted if text[0] in "<>" else text
+
+
+def number_in(text: str) -> int | float | None:
+    if not (spelled := _NUMBER.fullmatch(text)):
+        return None
+    if not spelled[2] and not spelled[3]:
+        return int(text)
+    return float(text) if math.isfinite(float(text)) else None
+
+
+def with_decimal_point(text: str, separator: str) -> str:
+    """Where commas separate the cells, `1,2` is text; a band's bound is a number anywhere."""
+    found = _DECIMAL_COMMA.fullmatch(text)
+    if not found or (separator == "," and not found[1]):
+        return text
+    band, whole, fraction = found.groups()
+    if len(fraction) == 3 and whole.lstrip("-") != "0" and len(whole.lstrip("-")) <= 3:
+        raise ValueError(
+            f"the comma in {text!r} could mark decimals or thousands; "
+            f"write {band}{whole}.{fraction} or {band}{whole}{fraction}"
+        )
+    return f"{band}{whole}.{fraction}"

@@ -1,0 +1,229 @@
+"""One dataset's keys in a store: its header, revisions, tombstones and archive flags."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic_core import to_json
+
+from pytest_cefeval.clock import timestamp
+from pytest_cefeval.datasets.content import (
+    HEADER_KEYS,
+    decode_object,
+    rewritten,
+    same_content,
+    sha256,
+    with_unknown_keys,
+)
+from pytest_cefeval.errors import InputError, StoreError
+from pytest_cefeval.names import name_problem, suggestion
+from pytest_cefeval.store.bulk import children, overlapped
+from pytest_cefeval.store.keys import is_key
+from pytest_cefeval.store.opening import OpenedStore
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Progress = Callable[[int, int], None]
+
+_CASE_KEY = re.compile(r"([^/]+)/(?:r([1-9][0-9]{0,8})|deleted)\.json")
+_ARCHIVE_KEY = re.compile(r"([^/]+)\.json")
+_VERSION_KEY = re.compile(r"v([1-9][0-9]{0,8})\.json")
+_FLAG_WORDS = ("deleted", "archived")
+
+
+class Pin(NamedTuple):
+    # None for a draft.
+    rev: int | None
+    sha256: str
+
+
+class Revision(NamedTuple):
+    rev: int
+    sha256: str
+    data: bytes
+
+    @property
+    def pin(self) -> Pin:
+        return Pin(self.rev, self.sha256)
+
+
+@dataclass
+class WorkingSet:
+    # Case id -> its latest revision, whether or not the case is live.
+    revs: dict[str, int]
+    deleted: set[str]
+    archived: set[str]
+    # Keys under cases/ that are neither a revision nor a tombstone.
+    strays: list[str]
+
+    def is_live(self, case_id: str) -> bool:
+        return case_id in self.revs and case_id not in self.deleted and case_id not in self.archived
+
+    def live(self) -> list[str]:
+        return list(filter(self.is_live, self.revs))
+
+
+class StoredDataset:
+    def __init__(self, opened: OpenedStore, workflow_id: str, name: str) -> None:
+        problems = [name_problem("workflow id", workflow_id), name_problem("dataset name", name)]
+        if any(problems):
+            raise InputError(filter(None, problems))
+        self.opened, self.store = opened, opened.store
+        self.workflow_id, self.name = workflow_id, name
+        self.prefix = f"workflows/{workflow_id}/datasets/{name}/"
+
+    def each(
+        self,
+        function: Callable[[Item], Result],
+        items: Collection[Item],
+        progress: Progress | None = None,
+    ) -> Iterator[Result]:
+        """`map`, with the requests overlapped."""
+        for done, result in enumerate(overlapped(self.store, function, items), 1):
+            if progress:
+                progress(done, len(items))
+            yield result
+
+    def exists(self) -> bool:
+        return bool(children(self.store, self.prefix))
+
+    def require(self) -> None:
+        if not self.exists():
+            raise InputError(
+                f"no dataset {self.name!r} for the workflow {self.workflow_id!r} in "
+                f"{self.opened.location}"
+                + suggestion(self.name, stored_datasets(self.opened, self.workflow_id))
+            )
+
+    def header(self) -> dict[str, Any] | None:
+        key = self.prefix + "header.json"
+        data = self.store.get(key)
+        try:
+            return None if data is None else decode_object(data)
+        except ValueError as error:
+            raise StoreError(f"{key} in {self.opened.location} cannot be read: {error}") from None
+
+    def create_header(self, header: dict[str, Any] | None) -> bool:
+        """False if there is one already."""
+        document = {**self.named(header), "createdAt": timestamp()}
+        return self.store.put_if_absent(self.prefix + "header.json", to_json(document))
+
+    def replace_header(self, header: dict[str, Any] | None, **others: Any) -> None:
+        """Set the description and limits. The baseline and other tools' keys stay."""
+        self._put_header(
+            with_unknown_keys(self.named(header), self.header() or {}, HEADER_KEYS) | others
+        )
+
+    def named(self, header: dict[str, Any] | None) -> dict[str, Any]:
+        names = {"name": self.name, "workflowId": self.workflow_id}
+        return {**names, **(header or {}), **names}
+
+    def baseline(self) -> str | None:
+        baseline = (self.header() or {}).get("baselineId")
+        return baseline if isinstance(baseline, str) and baseline else None
+
+    def set_baseline(self, experiment_id: str | None) -> None:
+        header = self.named(self.header()) | {"baselineId": experiment_id}
+        if experiment_id is None:
+            del header["baselineId"]
+        self._put_header(header)
+
+    def version_numbers(self) -> list[int]:
+        return sorted(int(found[1]) for found in self._listed("versions/", _VERSION_KEY))
+
+    def working_set(self) -> WorkingSet:
+        revs: dict[str, int] = {}
+        tombstoned, strays = [], []
+        folder = self.prefix + "cases/"
+        for key in self.store.list(folder):
+            found = _CASE_KEY.fullmatch(key, len(folder))
+            if not found or not is_key(found[1]):
+                strays.append(key)
+            elif not found[2]:
+                tombstoned.append(found[1])
+            elif (rev := int(found[2])) > revs.get(found[1], 0):
+                revs[found[1]] = rev
+        return WorkingSet(
+            revs,
+            deleted=set(compress(tombstoned, self.each(self.is_deleted, tombstoned))),
+            archived=self.archived(revs),
+            strays=strays,
+        )
+
+    def archived(self, among: Collection[str]) -> set[str]:
+        listed = self._listed("archived/", _ARCHIVE_KEY) if among else []
+        flagged = [found[1] for found in listed if found[1] in among]
+        return set(compress(flagged, self.each(self.is_archived, flagged)))
+
+    def revision_key(self, case_id: str, rev: int | None) -> str:
+        return f"{self.prefix}cases/{case_id}/r{rev}.json"
+
+    def revision(self, case_id: str, rev: int) -> Revision:
+        """A revision that is known to exist, and whose hash is not known yet."""
+        key = self.revision_key(case_id, rev)
+        if (data := self.store.get(key)) is None:
+            raise StoreError(f"{key} is missing from {self.opened.location}")
+        return Revision(rev, sha256(data), data)
+
+    def pinned(self, case_id: str, pin: Pin) -> bytes:
+        return self.opened.get_pinned(self.revision_key(case_id, pin.rev), pin.sha256)
+
+    def add_revision(
+        self, case_id: str, ours: bytes, previous: Revision | None
+    ) -> tuple[Revision, bool]:
+        """The revision after `previous`, and whether it holds our content or a rival writer's."""
+        rev, data = (previous.rev + 1, rewritten(ours, previous.data)) if previous else (1, ours)
+        if self.store.put_if_absent(self.revision_key(case_id, rev), data):
+            return Revision(rev, sha256(data), data), True
+        rival = self.revision(case_id, rev)
+        return rival, same_content(case_id, rival.data, ours)
+
+    def force_revision(self, case_id: str, ours: bytes, previous: Revision | None) -> Revision:
+        """A revision with our content, after those of any rival writers."""
+        while True:
+            previous, is_ours = self.add_revision(case_id, ours, previous)
+            if is_ours:
+                return previous
+
+    def is_deleted(self, case_id: str) -> bool:
+        return self._is_set(f"cases/{case_id}/deleted.json")
+
+    def is_archived(self, case_id: str) -> bool:
+        return self._is_set(f"archived/{case_id}.json")
+
+    def set_deleted(self, case_id: str, deleted: bool) -> None:
+        self._set(f"cases/{case_id}/deleted.json", {"deleted": deleted})
+
+    def set_archived(self, case_id: str, archived: bool) -> None:
+        flag = {"archived": True} if archived else {"archived": False, "deleted": False}
+        self._set(f"archived/{case_id}.json", flag)
+
+    def _put_header(self, header: dict[str, Any]) -> None:
+        self.store.put(self.prefix + "header.json", to_json(header))
+
+    def _listed(self, folder: str, pattern: re.Pattern[str]) -> list[re.Match[str]]:
+        prefix = self.prefix + folder
+        keys = self.store.list(prefix)
+        return [found for key in keys if (found := pattern.fullmatch(key, len(prefix)))]
+
+    def _flag(self, key: str) -> dict[str, Any] | None:
+        data = self.store.get(self.prefix + key)
+        try:
+            return None if data is None else decode_object(data)
+        except ValueError:
+            return {}  # Other tools set a flag by writing the key, whatever it holds.
+
+    def _is_set(self, key: str) -> bool:
+        flag = self._flag(key)
+        return flag is not None and all(flag.get(word) is not False for word in _FLAG_WORDS)
+
+    def _set(self, key: str, flag: dict[str, bool]) -> None:
+        self.store.put(
+            self.prefix + key, to_json(with_unknown_keys(flag, self._flag(key) or {}, _FLAG_WORDS))
+        )
+
+
+def stored_datasets(opened: OpenedStore, workflow_id: str) -> list[str]:
+    return children(opened.store, f"workflows/{workflow_id}/datasets/")

@@ -1,0 +1,238 @@
+"""Which cases run. What is in your folder is what runs, and only the default store follows it."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_cefeval.cases import Case
+from pytest_cefeval.datasets.content import (
+    decode_case,
+    header_fingerprint,
+    limits_of,
+    same_content,
+    sha256,
+)
+from pytest_cefeval.datasets.drafts import draft_key, keep_drafts, read_drafts
+from pytest_cefeval.datasets.local import LocalDataset, check_workflow
+from pytest_cefeval.datasets.repository import Pin, StoredDataset
+from pytest_cefeval.datasets.versions import Snapshot, read_version
+from pytest_cefeval.errors import InputError, StoreError
+from pytest_cefeval.names import name_problem, some_of
+
+# Marks a header that came from a header.json, so that deleting that file clears it.
+_MIRRORED = "mirrored"
+
+
+@dataclass
+class Frozen:
+    # None if the store has no case to pin.
+    version: int | None
+    # Of the cases that run.
+    pins: Mapping[str, Pin]
+    drafts: list[str] = field(default_factory=list)
+    # The version's cases that do not run.
+    omitted: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Selection:
+    cases: list[Case]
+    # Header-wide.
+    limits: dict[str, float]
+    notes: list[str]
+    # Takes the experiment's id, and does all the writing.
+    freeze: Callable[[str], Frozen]
+
+
+def select_cases(
+    dataset: StoredDataset, local: LocalDataset | None, version: int | None = None
+) -> Selection:
+    """Reads only."""
+    if version is not None:
+        selection = reopen(dataset, None, version)
+    elif local is None:
+        dataset.require()
+        selection = _from_store(Snapshot(dataset))
+    else:
+        check_workflow(local.path, local.header, dataset.workflow_id)
+        selection = _LocalRun(Snapshot(dataset), local).selection()
+    if not selection.cases:
+        raise InputError([f"the dataset {dataset.name!r} has no cases to run", *selection.notes])
+    return selection
+
+
+def reopen(
+    dataset: StoredDataset,
+    experiment_id: str | None,
+    version: int | None,
+    drafts: Collection[str] = (),
+    omitted: Collection[str] = (),
+    local: LocalDataset | None = None,
+) -> Selection:
+    """The very cases that an experiment began with."""
+    cut = None if version is None else read_version(dataset, version)
+    pins = dict(cut.pins) if cut else {}
+    limits = limits_of(cut.header if cut else None)
+    kept = read_drafts(dataset, experiment_id) if experiment_id else None
+    if kept and kept.pins.keys() == set(drafts):
+        pins, limits = pins | kept.pins, kept.limits
+    elif drafts:
+        raise StoreError(
+            f"the drafts of {experiment_id} are missing from {dataset.opened.location}"
+        )
+    for case_id in omitted:
+        pins.pop(case_id, None)
+
+    def read(case_id: str) -> bytes:
+        pin = pins[case_id]
+        if pin.rev is not None:
+            return dataset.pinned(case_id, pin)
+        key = draft_key(dataset, experiment_id or "", case_id)
+        return dataset.opened.get_pinned(key, pin.sha256)
+
+    encoded = local.encoded if local else {}
+    wanted = [
+        case_id
+        for case_id, pin in pins.items()
+        if case_id not in encoded or sha256(encoded[case_id]) != pin.sha256
+    ]
+    differing = {
+        case_id: data
+        for case_id, data in zip(wanted, dataset.each(read, wanted), strict=True)
+        if case_id not in encoded or not same_content(case_id, data, encoded[case_id])
+    }
+    stored, notes = _decoded(differing)
+    unusable = [case_id for case_id in differing if case_id not in stored]
+    for case_id in unusable:
+        del pins[case_id]
+    cases = [stored.pop(case.id, case) for case in local.cases if case.id in pins] if local else []
+    cases += stored.values()
+    if local:
+        notes += _differences(dataset, local, pins, differing, limits)
+    frozen = Frozen(version, pins, list(drafts), [*omitted, *unusable])
+    return Selection(cases, limits, notes, lambda _: frozen)
+
+
+def _differences(
+    dataset: StoredDataset,
+    local: LocalDataset,
+    pins: Mapping[str, Pin],
+    differing: Iterable[str],
+    limits: dict[str, float],
+) -> list[str]:
+    extra = [case_id for case_id in local.encoded if case_id not in pins]
+    archived = dataset.archived(set(extra))
+    changed = [*differing, *(case_id for case_id in extra if case_id not in archived)]
+    if local.header is not None and limits_of(local.header) != limits:
+        changed.append("the header's limits")
+    if not changed:
+        return []
+    return [
+        f"the cases of {dataset.name!r} changed since this experiment began ({some_of(changed)}); "
+        "it stays on those it began with"
+    ]
+
+
+def _decoded(revisions: Mapping[str, bytes]) -> tuple[dict[str, Case], list[str]]:
+    """One case that another tool wrote badly does not hide the rest."""
+    cases, notes = {}, []
+    for case_id, data in revisions.items():
+        try:
+            if problem := name_problem("its id", case_id):
+                raise ValueError(problem)
+            cases[case_id] = decode_case(case_id, data)
+        except ValueError as error:
+            notes.append(f"the stored case {case_id!r} cannot be read and does not run: {error}")
+    return cases, notes
+
+
+def _from_store(snapshot: Snapshot) -> Selection:
+    heads = snapshot.heads(snapshot.working.live(), {})
+    cases, notes = _decoded({case_id: head.data for case_id, head in heads.items()})
+
+    def freeze(_: str) -> Frozen:
+        version = snapshot.cut(snapshot.header, snapshot.live_pins(heads))
+        pins = {case_id: version.pins[case_id] for case_id in cases}
+        return Frozen(version.version, pins, omitted=[each for each in heads if each not in cases])
+
+    return Selection(list(cases.values()), limits_of(snapshot.header), notes, freeze)
+
+
+class _LocalRun:
+    """A run of local cases, and how they differ from the store's."""
+
+    def __init__(self, snapshot: Snapshot, local: LocalDataset) -> None:
+        self.snapshot, self.dataset, self.local = snapshot, snapshot.dataset, local
+        working, encoded = snapshot.working, local.encoded
+        self.cases = [case for case in local.cases if case.id not in working.archived]
+        self.heads = snapshot.heads([c.id for c in self.cases if c.id in working.revs], encoded)
+        self.changed = [
+            case.id
+            for case in self.cases
+            if (head := self.heads.get(case.id)) is None
+            or not same_content(case.id, head.data, encoded[case.id])
+        ]
+        self.revived = [case.id for case in self.cases if case.id in working.deleted]
+        self.absent = [case_id for case_id in working.live() if case_id not in encoded]
+        self.mirrors = self.dataset.opened.is_default
+        self.creates = snapshot.header is None and not snapshot.last_number
+        self.header: dict[str, Any] | None = local.header
+        if local.header is None and not (self.mirrors and (snapshot.header or {}).get(_MIRRORED)):
+            self.header = snapshot.header
+
+    def selection(self) -> Selection:
+        freeze = self._mirror if self.mirrors else self._share
+        return Selection(self.cases, limits_of(self.header), self._notes(), freeze)
+
+    def _notes(self) -> list[str]:
+        archived = [each for each in self.local.encoded if each in self.snapshot.working.archived]
+        named = {"archived, so not run": archived}
+        notes = []
+        if not self.mirrors and not self.creates:
+            drafts = list(dict.fromkeys(self.changed + self.revived))
+            named["run as drafts, since they differ from the store's (see `cefeval push`)"] = drafts
+            named["in the store but not in your copy, so not run"] = self.absent
+            if limits_of(self.header) != limits_of(self.snapshot.header):
+                notes.append(f"{self.dataset.name}: your header's limits apply, not the store's")
+        return notes + [
+            f"{self.dataset.name}: {len(ids):,} case{'s' * (len(ids) != 1)} {what}: {some_of(ids)}"
+            for what, ids in named.items()
+            if ids
+        ]
+
+    def _mirror(self, _: str) -> Frozen:
+        dataset, stored = self.dataset, self.snapshot.header
+        pins = {case_id: head.pin for case_id, head in self.heads.items()}
+        for case_id in self.changed:
+            ours, head = self.local.encoded[case_id], self.heads.get(case_id)
+            pins[case_id] = dataset.force_revision(case_id, ours, head).pin
+        for case_id in self.revived:
+            dataset.set_deleted(case_id, False)
+        for case_id in self.absent:
+            dataset.set_deleted(case_id, True)
+        mark = {} if self.local.header is None else {_MIRRORED: True}
+        if stored is None:
+            dataset.create_header({**(self.header or {}), **mark})
+        elif header_fingerprint(stored) != header_fingerprint(self.header):
+            dataset.replace_header(self.header, **{_MIRRORED: bool(mark)})
+        return Frozen(self.snapshot.cut(self.header, pins).version, pins)
+
+    def _share(self, experiment_id: str) -> Frozen:
+        dataset, encoded = self.dataset, self.local.encoded
+        header, pins = self.snapshot.header, self.snapshot.live_pins(self.heads)
+        drafted = {*self.changed, *self.revived}
+        if self.creates:
+            # The header comes last: until it is there, whoever runs next finishes the job.
+            new = [case_id for case_id in self.changed if case_id not in self.heads]
+            added = dataset.each(lambda each: dataset.add_revision(each, encoded[each], None), new)
+            for case_id, (revision, is_ours) in zip(new, added, strict=True):
+                pins[case_id] = revision.pin
+                if is_ours:
+                    drafted.remove(case_id)
+            header = self.header if dataset.create_header(self.header) else dataset.header()
+        version = self.snapshot.cut(header, pins).version if pins else None
+        drafts = {case.id: encoded[case.id] for case in self.cases if case.id in drafted}
+        running = {case_id: pin for case_id, pin in pins.items() if case_id in encoded}
+        if drafts or limits_of(self.header) != limits_of(header):
+            running |= keep_drafts(dataset, experiment_id, drafts, limits_of(self.header))
+        return Frozen(version, running, list(drafts), self.absent)
