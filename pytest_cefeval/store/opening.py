@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import os
 import re
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,21 +11,13 @@ from typing import Any
 from pytest_cefeval.errors import InputError, StoreError
 from pytest_cefeval.store.folder import FolderStore, make_ignored_folder
 from pytest_cefeval.store.protocol import EvalStore
+from pytest_cefeval.store.settings import GATEWAY, StoreOptions, setting
+
+__all__ = ["DEFAULT_FOLDER", "OpenedStore", "StoreOptions", "adopt_store", "open_store"]
 
 DEFAULT_FOLDER = ".cefeval"
-GATEWAY = "cef"
 # Two letters or more, since one is a Windows drive.
 _URL = re.compile(r"[a-z][a-z0-9+.-]+:/", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class StoreOptions:
-    location: str | None = None
-    endpoint: str | None = field(default=None, repr=False)
-    access_key: str | None = field(default=None, repr=False)
-    secret: str | None = field(default=None, repr=False)
-    # A credential that another process minted: see `OpenedStore.worker_options`.
-    minted: dict[str, Any] | None = field(default=None, repr=False)
 
 
 class OpenedStore:
@@ -60,7 +51,7 @@ class OpenedStore:
             check()
 
     def worker_options(self) -> dict[str, Any]:
-        """`StoreOptions(**these)` opens this store elsewhere, with no second mint. Holds secrets."""
+        """Holds secrets. `StoreOptions(**these)` opens this store with no second mint."""
         remote = getattr(self.store, "worker_options", None)
         return remote() if remote else {"location": self.location}
 
@@ -113,8 +104,3 @@ def open_store(options: StoreOptions, configured: str | None, root: Path) -> Ope
 def adopt_store(store: EvalStore, root: Path) -> OpenedStore:
     """A store handed in from Python."""
     return OpenedStore(store, root)
-
-
-def setting(variable: str) -> str | None:
-    """CI systems set a missing secret to nothing, and pasted ones often end in a newline."""
-    return os.environ.get(variable, "").strip() or None

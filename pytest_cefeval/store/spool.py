@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 OnConflict = Callable[[str, bytes], object]
 
 # The spool's folders: values of `put_if_absent`, values of `put`, and values that lost to another.
+# A value of `put` follows one line that holds the digests of its writer's earlier values.
 _ONCE, _LATEST, _SET_ASIDE = "once/", "latest/", "set-aside/"
 _SLOW_FAILURE_S = 0.5
 _REST_PER_SECOND_WASTED = 3
@@ -58,9 +59,10 @@ class SpooledStore:
 
     def get(self, key: str) -> bytes | None:
         if self._has_spool():
-            for kind in (_LATEST, _ONCE):
-                if (data := self._spool.get(kind + key)) is not None:
-                    return data
+            if (entry := self._spool.get(_LATEST + key)) is not None:
+                return entry.partition(b"\n")[2]
+            if (data := self._spool.get(_ONCE + key)) is not None:
+                return data
         return self._ask(self._store.get, key)
 
     def put(self, key: str, data: bytes) -> None:
