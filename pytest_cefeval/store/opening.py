@@ -70,11 +70,15 @@ class OpenedStore:
                 f"{key} in {self.location} does not match the sha256 that its version pins: "
                 "it was changed after it was written"
             )
+        self.keep_pinned(data)
+        return data
+
+    def keep_pinned(self, data: bytes) -> None:
+        """Spare `get_pinned` the download of these bytes."""
         if not self.is_local:
             # A cache that cannot be written costs only time.
             with contextlib.suppress(StoreError):
-                self._writable_cache.put(sha256, data)
-        return data
+                self._writable_cache.put(hashlib.sha256(data).hexdigest(), data)
 
     @cached_property
     def _cache(self) -> FolderStore:
