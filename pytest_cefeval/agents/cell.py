@@ -1,0 +1,192 @@
+"""Runs one cell: prepare, run the agent, grade, and try again if the provider faltered."""
+
+import os
+import random
+import signal
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from pytest_cefeval.agents import grading
+from pytest_cefeval.agents.adapters.base import Job, Report, last_words
+from pytest_cefeval.agents.git import NEUTRAL_CONFIG, isolated
+from pytest_cefeval.agents.outcome import Try, make_record
+from pytest_cefeval.agents.processes import Finished, Keeper, ProcessError
+from pytest_cefeval.agents.repo_state import RepoSettings, read_state
+from pytest_cefeval.agents.scratch import remove_tree
+from pytest_cefeval.agents.secrets import SecretFinder, without_secrets
+from pytest_cefeval.agents.suite import Cell, Suite
+from pytest_cefeval.agents.tasks import PreparedRun
+from pytest_cefeval.agents.usage import Usage
+from pytest_cefeval.agents.workshop import Workshop
+from pytest_cefeval.errors import CefError, describe_exception
+from pytest_cefeval.experiments.records import RunRecord
+from pytest_cefeval.experiments.subject import Call, CutShort
+
+T = TypeVar("T")
+# For each of prepare and grade, unless the agent is given longer.
+TASK_TIMEOUT_S = 900
+_BACKOFF_FACTOR = 3
+_LONGEST_BACKOFF_S = 120
+
+
+@dataclass
+class CellRun:
+    suite: Suite
+    cell: Cell
+    call: Call
+    workshop: Workshop
+    secrets: SecretFinder
+    timeout_s: float
+    sha256: str
+    tries: list[Try] = field(default_factory=list)
+    artifacts: dict[str, str] = field(default_factory=dict)
+    stopped: bool = False
+
+    def run(self) -> RunRecord:
+        table = self.suite.table
+        backoff_s = table.backoff_s
+        with self.workshop.keeper() as keeper:
+            while not self.stopped:
+                current = self._try(keeper)
+                retry = current.transient and len(self.tries) <= table.retries
+                self._attach(f"try{len(self.tries)}/" if retry else "")
+                if not retry:
+                    break
+                # Jitter keeps cells that failed together from coming back together.
+                self.stopped = self.call.cancelled.wait(backoff_s * random.uniform(1, 1.25))
+                backoff_s = min(backoff_s * _BACKOFF_FACTOR, max(backoff_s, _LONGEST_BACKOFF_S))
+        if self.stopped:
+            raise CutShort(self._record() if any(each.usage for each in self.tries) else None)
+        return self._record()
+
+    def _record(self) -> RunRecord:
+        call = self.call
+        record = make_record(
+            self.suite, call.unit, self.tries, self.secrets, call.experiment_id, call.contended
+        )
+        record.case_sha256 = self.sha256
+        return record
+
+    def _attach(self, subfolder: str) -> None:
+        folder = f"{self.call.unit.case_id}__r{self.call.unit.repeat}/{subfolder}"
+        for name, text in self.artifacts.items():
+            self.call.attach(folder + name, self.secrets.redact(text).encode(errors="replace"))
+        self.artifacts.clear()
+
+    def _try(self, keeper: Keeper) -> Try:
+        current = Try()
+        self.tries.append(current)
+        folder = None
+        try:
+            folder = self.workshop.new_folder()
+            self._work(current, folder, keeper)
+        except Exception as error:
+            reason = str(error) if isinstance(error, CefError) else describe_exception(error)
+            current.fail(reason, is_fault=True)
+            self.artifacts["fault.txt"] = "".join(traceback.format_exception(error))
+        if folder and not self.workshop.keep_repos:
+            remove_tree(folder)
+        return current
+
+    def _work(self, current: Try, folder: Path, keeper: Keeper) -> None:
+        task, fixture = self.suite.task, self.cell.fixture
+        prepared = self._bounded("prepare", lambda: grading.prepare(task, fixture, folder / "work"))
+        if self.workshop.keep_repos:
+            current.kept_repo = str(prepared.repo)
+        settings = RepoSettings(prepared.repo)
+        if self.call.cancelled.is_set():
+            self.stopped = True
+            current.fail("stopped before the agent started", is_fault=False)
+            return
+        self._run_agent(current, self._job(prepared, folder / "agent"), keeper)
+        if self.stopped:
+            return
+        if not settings.restore():
+            current.fail("the agent removed or replaced the repository's .git", is_fault=False)
+            return
+        state = read_state(prepared, keeper)
+        current.commits = state.commits
+        self.artifacts |= state.texts
+        if current.transient and len(self.tries) <= self.suite.table.retries:
+            return
+        try:
+            current.metrics = self._bounded("grade", lambda: grading.grade(task, fixture, prepared))
+        except grading.TaskFault:
+            if not state.readable and settings.was_repo:
+                current.fail("the agent left a repository that git cannot read", is_fault=False)
+            raise
+        if current.status == "ok":
+            current.composite = grading.composite(self.suite, current.metrics)
+
+    def _bounded(self, step: str, work: Callable[[], T]) -> T:
+        limit_s = max(TASK_TIMEOUT_S, self.timeout_s)
+
+        def late() -> RunRecord:
+            self.tries[-1].fail(f"{step} did not end within {limit_s:g} s", is_fault=True)
+            self._attach("")
+            return self._record()
+
+        return self.call.within(limit_s, work, late)
+
+    def _job(self, prepared: PreparedRun, state: Path) -> Job:
+        state.mkdir()
+        # Its own copy, so that `git config --global` reaches neither the user nor the grader.
+        (state / "gitconfig").write_text(NEUTRAL_CONFIG)
+        allowed = without_secrets(os.environ.copy(), self.suite.agent.config.pass_env)
+        environment = isolated(allowed, state / "gitconfig") | {"PWD": str(prepared.repo)}
+        environment.pop("OLDPWD", None)
+        cell = self.cell
+        job = Job(
+            cell.model,
+            cell.thinking,
+            cell.prompt,
+            self.timeout_s,
+            prepared.repo,
+            state,
+            environment,
+        )
+        job.prompt_file.write_text(cell.prompt, encoding="utf-8")
+        return job
+
+    def _run_agent(self, current: Try, job: Job, keeper: Keeper) -> None:
+        launch = self.suite.agent.launch(job)
+        current.usage = Usage()
+        finished = keeper.run(
+            launch.argv,
+            job.repo,
+            {**job.environment, **launch.environment},
+            job.timeout_s,
+            stdin=job.prompt_file if launch.prompt_on_stdin else None,
+            cancelled=self.call.cancelled,
+        )
+        self.stopped = finished.ending == "stopped"
+        current.wall_s = finished.wall_s
+        self.artifacts |= {"stdout.txt": finished.stdout, "stderr.txt": finished.stderr}
+        report = self.suite.agent.read(job, finished)
+        current.usage = report.usage
+        if finished.survivors:
+            raise ProcessError(f"the agent's processes {finished.survivors} could not be ended")
+        current.transient = report.transient and not self.stopped
+        current.error = _failure(finished, report, job.timeout_s)
+        if finished.ending == "timeout" or report.out_of_time:
+            current.status = "timeout"
+        elif current.error is None:
+            current.status = "ok"
+
+
+def _failure(finished: Finished, report: Report, timeout_s: float) -> str | None:
+    if finished.ending == "stopped":
+        return "cut short when the run was stopped"
+    if finished.ending == "timeout":
+        cause = f": {report.error}" if report.transient else ""
+        return f"timed out after {timeout_s:g} s{cause}"
+    if finished.code == 0:
+        return report.error
+    ending = f"exited with code {finished.code}"
+    if finished.code < 0:
+        ending = f"was killed by signal {-finished.code} ({signal.strsignal(-finished.code)})"
+    said = report.error or last_words(finished)
+    return f"the agent {ending}: {said}" if said else f"the agent {ending}"

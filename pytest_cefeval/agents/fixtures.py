@@ -1,0 +1,175 @@
+"""Fixture folders, and the repositories made from them."""
+
+import codecs
+import dataclasses
+import hashlib
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from pytest_cefeval.agents.git import NEUTRAL_CONFIG, GitError, run_git
+from pytest_cefeval.agents.scratch import private_folder
+from pytest_cefeval.agents.tasks import Fixture, Group, PreparedRun
+from pytest_cefeval.errors import InputError, Problems
+from pytest_cefeval.names import name_problem
+from pytest_cefeval.tomlfile import TomlFile
+
+# A copy has new inodes and ctimes; by ignoring those, git need not hash every file again.
+_REPO_CONFIG = f"""{NEUTRAL_CONFIG}\
+[core]
+	hooksPath = {os.devnull}
+	checkStat = minimal
+	trustCtime = false
+"""
+_EMPTY_COMMIT = """\
+From 0000000000000000000000000000000000000000 Mon Sep 17 00:00:00 2001
+From: Eval Agent <agent@cefeval.invalid>
+Date: Sat, 1 Jan 2000 00:00:00 +0000
+Subject: {}
+
+"""
+_LITTER = {".git", "__pycache__", ".pytest_cache", ".DS_Store"}
+_building: dict[str, threading.Lock] = {}
+
+
+class CamelTable(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", strict=True, defer_build=True, allow_inf_nan=False, alias_generator=to_camel
+    )
+
+
+class _GroupTable(CamelTable):
+    type: str = ""
+    subject: str = ""
+    paths: list[str]
+
+
+class _FixtureTable(CamelTable):
+    id: str | None = None
+    description: str = ""
+    expected_commits: Annotated[int, Field(ge=0)] | None = None
+    timeout_s: Annotated[float, Field(gt=0)] = Fixture.timeout_s
+    group: list[_GroupTable] = []
+    source: dict[str, Any] = {}
+
+
+def load_fixtures(folder: str | Path) -> list[Fixture]:
+    """Each subfolder that holds a `fixture.toml`, in name order."""
+    if not Path(folder).is_dir():
+        raise InputError(f"{folder}: no such folder of fixtures")
+    found: dict[str, Fixture] = {}
+    problems = Problems()
+    for path in sorted(Path(folder).absolute().glob("*/fixture.toml")):
+        with problems.gather():
+            fixture = load_fixture(path.parent)
+            if (first := found.setdefault(fixture.id, fixture)) is not fixture:
+                raise InputError(f"{path}: fixture id {fixture.id!r} is also used in {first.dir}")
+    problems.raise_if_any()
+    return list(found.values())
+
+
+def load_fixture(folder: Path) -> Fixture:
+    file = TomlFile(folder / "fixture.toml")
+    table = file.parse(_FixtureTable)
+    fixture_id = folder.name if table.id is None else table.id
+    if problem := name_problem("fixture id", fixture_id):
+        raise InputError(f"{file.place(['id'])}: {problem}")
+    groups = tuple(Group(group.type, group.subject, tuple(group.paths)) for group in table.group)
+    commits = len(groups) if table.expected_commits is None else table.expected_commits
+    return Fixture(fixture_id, folder, table.description, commits, groups, table.timeout_s)
+
+
+def fixture_files(fixture: Fixture, project_root: Path) -> Iterator[Path]:
+    """The fixture's content. A `dir` that holds the whole project is no folder of its own."""
+    if project_root.resolve().is_relative_to(Path(fixture.dir).resolve()):
+        return
+    for parent, folders, names in os.walk(fixture.dir):
+        folders[:] = sorted(set(folders) - _LITTER)
+        paths = (Path(parent, name) for name in sorted(set(names) - _LITTER))
+        yield from filter(Path.is_file, paths)
+
+
+def fixture_digest(fixture: Fixture, prompt: str, project_root: Path) -> str:
+    """Changes with the work that the agent is given, not with where the fixture is kept."""
+    groups = [(*dataclasses.astuple(group)[:2], *group.paths) for group in fixture.groups]
+    digest = hashlib.sha256(ascii((prompt, fixture.expected_commits, groups)).encode())
+    for path in fixture_files(fixture, project_root):
+        digest.update(os.fsencode(path.relative_to(fixture.dir)))
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def materialize(fixture: Fixture, workdir: str | Path) -> PreparedRun:
+    """Makes `<workdir>/repo`: the history committed, and `dirty.patch` applied but not staged."""
+    built = _built(Path(fixture.dir).absolute())
+    repo = Path(workdir, "repo")
+    shutil.copytree(built, repo, symlinks=True)
+    return PreparedRun(repo, (built / ".git/refs/heads/main").read_text().strip())
+
+
+def _built(folder: Path) -> Path:
+    """The fixture's repository, built the first time and again only if a patch has changed."""
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such fixture folder")
+    history = sorted(folder.glob("history/*.patch"), key=str)
+    dirty = list(folder.glob("dirty.patch"))
+    stamps = [(path, (stat := path.stat()).st_mtime_ns, stat.st_size) for path in history + dirty]
+    key = hashlib.sha256(ascii(stamps).encode()).hexdigest()
+    built = private_folder() / key
+    with _building.setdefault(key, threading.Lock()):
+        if not built.exists():
+            with tempfile.TemporaryDirectory(dir=built.parent) as staging:
+                repo = Path(staging, "repo")
+                _replay(history, repo)
+                for patch in dirty:
+                    _apply(patch, repo)
+                repo.rename(built)
+    return built
+
+
+def _replay(history: list[Path], repo: Path) -> None:
+    run_git(repo.parent, "init", "--quiet", "--template=", repo)
+    with (repo / ".git/config").open("a") as config:
+        config.write(_REPO_CONFIG)
+    # Some versions of `git format-patch` write an empty file for an empty commit.
+    mails = [_read_patch(path) or _EMPTY_COMMIT.format(path.stem).encode() for path in history]
+    copies = [repo.parent / f"{number}.patch" for number in range(len(mails) or 1)]
+    for copy, mail in zip(copies, mails or [_EMPTY_COMMIT.format("Start").encode()], strict=True):
+        copy.write_bytes(mail)
+    options = ("--quiet", "--empty=keep", "--keep-cr", "--keep-non-patch", "--whitespace=nowarn")
+    try:
+        # Fixed dates give the same commit ids in every process.
+        run_git(repo, "am", *options, "--committer-date-is-author-date", *copies)
+    except GitError as error:
+        reached = repo / ".git/rebase-apply/next"
+        index = int(reached.read_text()) - 1 if reached.exists() else 0
+        place = history[min(index, len(history) - 1)] if history else "an empty history"
+        raise InputError(f"{place}: cannot be replayed: {error}") from None
+    # One pack copies faster than many loose objects, and reflogs hold nothing that an agent needs.
+    shutil.rmtree(repo / ".git/logs")
+    run_git(repo, "repack", "-a", "-d", "-n", "--quiet")
+
+
+def _apply(patch: Path, repo: Path) -> None:
+    try:
+        # With no --index, nothing of the change reaches git's objects.
+        if text := _read_patch(patch):
+            run_git(repo, "apply", "--whitespace=nowarn", input=text)
+    except GitError as error:
+        raise InputError(f"{patch}: cannot be applied: {error}") from None
+
+
+def _read_patch(path: Path) -> bytes:
+    """Git never ends a patch's first line with CRLF, so there an editor has converted them all."""
+    data = path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip()
+    if data.partition(b"\n")[0].endswith(b"\r"):
+        data = data.replace(b"\r\n", b"\n")
+    return data + b"\n" if data and not data.endswith(b"\n") else data

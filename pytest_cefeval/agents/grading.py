@@ -1,0 +1,60 @@
+"""Calls to a task's `prepare`, `grade` and `composite`, with what they return checked."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pytest_cefeval.agents.suite import Suite, metric_problems
+from pytest_cefeval.agents.tasks import EvalTask, Fixture, Metrics, PreparedRun
+from pytest_cefeval.aio import resolve
+from pytest_cefeval.errors import CefError, describe_exception
+
+
+class TaskFault(CefError):
+    """The task raised, or returned something that cannot be used."""
+
+
+def _call(task: EvalTask, method: str, *args: Any) -> Any:
+    try:
+        return resolve(getattr(task, method)(*args))
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # sys.exit() and pytest.fail() too
+        raise TaskFault(f"{method} raised {describe_exception(error)}") from error
+
+
+def prepare(task: EvalTask, fixture: Fixture, workdir: Path) -> PreparedRun:
+    workdir.mkdir()
+    prepared = _call(task, "prepare", fixture, workdir)
+    if not isinstance(prepared, PreparedRun) or not isinstance(prepared.base_tip, str):
+        raise TaskFault("prepare must return a PreparedRun whose base_tip is text")
+    repo = Path(prepared.repo).resolve()
+    if not (repo.is_dir() and repo.is_relative_to(workdir)):
+        raise TaskFault(f"prepare must make the repo inside the workdir that it is given: {repo}")
+    return prepared if prepared.repo == repo else dataclasses.replace(prepared, repo=repo)
+
+
+def grade(task: EvalTask, fixture: Fixture, prepared: PreparedRun) -> Metrics:
+    given = _call(task, "grade", fixture, prepared)
+    if not isinstance(given, Mapping):
+        raise TaskFault(f"grade must return a mapping of metrics, not {type(given).__name__}")
+    return {
+        str(name): value if isinstance(value, bool | str) else _number(value, f"metric {name!r}")
+        for name, value in given.items()
+    }
+
+
+def composite(suite: Suite, metrics: Metrics) -> float:
+    weights = suite.table.weights
+    if not weights.keys() <= metrics.keys():
+        raise TaskFault("; ".join(metric_problems(suite.file, suite.task, metrics.keys())))
+    return float(_number(_call(suite.task, "composite", metrics, dict(weights)), "the composite"))
+
+
+def _number(value: Any, what: str) -> float:
+    if not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise TaskFault(f"{what} is {value!r:.80}, which is not a finite number")
+    return int(value) if isinstance(value, numbers.Integral) else float(value)

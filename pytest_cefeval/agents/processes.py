@@ -1,0 +1,132 @@
+"""Commands with a time limit, bounded output and no process left behind."""
+
+import contextlib
+import os
+import selectors
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pytest_cefeval.agents import keeper
+from pytest_cefeval.agents.secrets import without_secrets
+from pytest_cefeval.errors import CefError
+
+# Of each stream: half from its start, half from its end.
+MAX_CAPTURED_BYTES = 2 * 2**20
+_CANCEL_POLL_S = 0.05
+
+
+class ProcessError(CefError):
+    """A command could not be started, watched or ended."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    ending: Literal["exited", "timeout", "stopped"]
+    # Negative for a signal.
+    code: int
+    wall_s: float
+    stdout: str
+    stderr: str
+    # Processes that could not be killed, such as those of another user.
+    survivors: Sequence[int] = ()
+
+    @property
+    def ok(self) -> bool:
+        return self.ending == "exited" and self.code == 0
+
+
+class Keeper:
+    """Runs commands, one at a time, under a keeper process that is started once.
+
+    If this process dies, the keeper ends the command and removes `scratch_folders`.
+    """
+
+    def __init__(self, scratch_folders: Sequence[Path] = ()) -> None:
+        self._marker = os.urandom(8).hex()
+        self._channel, theirs = socket.socketpair()
+        with theirs:
+            # By its bare name and in a session of its own, so that what kills pytest spares it.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "keeper.py"],
+                cwd=Path(keeper.__file__).parent,
+                env=without_secrets(os.environ),
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        self._busy = False
+        keeper.send(self._channel, (self._marker, [str(folder) for folder in scratch_folders]))
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def run(
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str],
+        timeout_s: float,
+        *,
+        stdin: Path | None = None,
+        cancelled: threading.Event | None = None,
+        most_bytes: int = MAX_CAPTURED_BYTES,
+    ) -> Finished:
+        source = str(stdin or os.devnull)
+        request = keeper.Request(list(argv), str(cwd), dict(env), source, timeout_s, most_bytes)
+        self._busy = True
+        try:
+            keeper.send(self._channel, tuple(request))
+            if cancelled is not None:
+                self._await_reply_or_stop(cancelled)
+            reply = keeper.receive(self._channel)
+        except OSError:
+            self._process.kill()
+            self._process.wait()
+            keeper.end_strays(self._marker)
+            raise ProcessError(f"the process that watched {argv[0]} was killed") from None
+        self._busy = False
+        if isinstance(reply, str):
+            raise ProcessError(f"cannot start {argv[0]}: {reply}")
+        return Finished(**reply)
+
+    def _await_reply_or_stop(self, cancelled: threading.Event) -> None:
+        with selectors.PollSelector() as selector:
+            selector.register(self._channel, selectors.EVENT_READ)
+            while not selector.select(_CANCEL_POLL_S):
+                if cancelled.is_set():
+                    keeper.send(self._channel, None)
+                    return
+
+    def close(self) -> None:
+        if self._busy:
+            # As if we had died: it ends the command first.
+            with contextlib.suppress(OSError):
+                self._channel.shutdown(socket.SHUT_RDWR)
+        else:
+            self._process.kill()
+        self._process.wait()
+        self._channel.close()
+
+
+def run_contained(
+    argv: Sequence[str | Path],
+    cwd: str | Path,
+    timeout_s: float,
+    *,
+    env: Mapping[str, str] | None = None,
+    stdin: Path | None = None,
+    most_bytes: int = MAX_CAPTURED_BYTES,
+) -> Finished:
+    """Runs one command as agents are run. For graders that execute what an agent wrote."""
+    environment = without_secrets(os.environ) if env is None else env
+    words, folder = [str(word) for word in argv], Path(cwd).absolute()
+    with contextlib.closing(Keeper()) as own:
+        return own.run(words, folder, environment, timeout_s, stdin=stdin, most_bytes=most_bytes)

@@ -1,0 +1,59 @@
+"""Temporary folders: where cells run, and where this process keeps what they share."""
+
+import atexit
+import contextlib
+import os
+import shutil
+import stat
+import tempfile
+import threading
+from pathlib import Path
+
+from pytest_cefeval.errors import InputError
+
+_lock = threading.Lock()
+_private: Path | None = None
+
+
+def scratch_root(namespace: str) -> Path:
+    """Outside the home folder, where agents would read instruction files in parent folders."""
+    root = Path(tempfile.gettempdir(), namespace).resolve()
+    home = Path.home().resolve()
+    if root.is_relative_to(home):
+        raise InputError(
+            f"scratch repos would be made in {root}, inside HOME ({home}), where an agent picks up "
+            "instruction files from parent folders; set TMPDIR to a folder outside HOME"
+        )
+    return root
+
+
+def new_run_folder(namespace: str, label: str) -> Path:
+    """A fresh folder that only this user can read."""
+    root = scratch_root(namespace)
+    with contextlib.suppress(FileExistsError):
+        root.mkdir()
+        root.chmod(0o1777)  # Like /tmp itself, for the machine's other users.
+    return Path(tempfile.mkdtemp(prefix=f"{label}-", dir=root))
+
+
+def private_folder() -> Path:
+    """Holds built fixtures and git's stand-in user config until this process ends."""
+    global _private
+    with _lock:
+        if _private is None or not _private.exists():
+            _private = Path(tempfile.mkdtemp(prefix="cefeval-shared-"))
+            atexit.register(remove_tree, _private)
+        return _private
+
+
+def remove_tree(folder: str | Path) -> None:
+    """Also removes read-only folders, which build tools leave behind."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if not os.path.exists(folder):
+        return
+    for parent, children, _ in os.walk(folder):
+        for child in (os.path.join(parent, name) for name in children):
+            if not os.path.islink(child):
+                with contextlib.suppress(OSError):
+                    os.chmod(child, stat.S_IRWXU)
+    shutil.rmtree(folder, ignore_errors=True)

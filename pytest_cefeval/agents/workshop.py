@@ -1,0 +1,46 @@
+"""What the cells of one suite share while it runs: a scratch folder and idle keepers."""
+
+import contextlib
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from pytest_cefeval.agents.git import process_isolation
+from pytest_cefeval.agents.processes import Keeper
+from pytest_cefeval.agents.scratch import new_run_folder, private_folder, remove_tree
+
+
+class Workshop:
+    def __init__(self, namespace: str, label: str, keep_repos: bool) -> None:
+        self.folder = new_run_folder(namespace, label)
+        self.keep_repos = keep_repos
+        self._lock = threading.Lock()
+        self._idle: list[Keeper] = []
+        self._closing = contextlib.ExitStack()
+        self._closing.enter_context(process_isolation())
+        self._closing.callback(self._remove_folder)
+
+    @contextlib.contextmanager
+    def keeper(self) -> Iterator[Keeper]:
+        with self._lock:
+            keeper = self._idle.pop() if self._idle else None
+            if keeper is None or not keeper.alive:
+                keeper = Keeper([private_folder(), *([] if self.keep_repos else [self.folder])])
+                self._closing.callback(keeper.close)
+        try:
+            yield keeper
+        finally:
+            self._idle.append(keeper)
+
+    def new_folder(self) -> Path:
+        """Its name is random: agents see it, and a fixture's id can give the answer away."""
+        return Path(tempfile.mkdtemp(prefix="", dir=self.folder))
+
+    def close(self) -> None:
+        with self._lock:
+            self._closing.close()
+
+    def _remove_folder(self) -> None:
+        if not (self.keep_repos and any(self.folder.iterdir())):
+            remove_tree(self.folder)
