@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from pytest_cefeval.limits import MAX_NESTING
+
 # Controls except tab and newline, bidi marks and overrides, line separators, surrogates, and the
 # two non-characters that XML forbids.
 _UNPRINTABLE = re.compile(
@@ -54,19 +56,21 @@ def _scalar(value: Any, most: int) -> str:
     return "null" if value is None else repr(value).replace("\n", " ")
 
 
-def _pieces(value: Any, most: int) -> Iterator[str]:
-    if isinstance(value, dict):
+def _pieces(value: Any, most: int, depth: int = 0) -> Iterator[str]:
+    if depth > MAX_NESTING:
+        yield _ELLIPSIS
+    elif isinstance(value, dict):
         yield "{"
         for index, (key, item) in enumerate(value.items()):
             yield f"{', ' if index else ''}{_scalar(key, most)}: "
-            yield from _pieces(item, most)
+            yield from _pieces(item, most, depth + 1)
         yield "}"
     elif isinstance(value, (list, tuple)):
         yield "["
         for index, item in enumerate(value):
             if index:
                 yield ", "
-            yield from _pieces(item, most)
+            yield from _pieces(item, most, depth + 1)
         yield "]"
     else:
         yield _scalar(value, most)

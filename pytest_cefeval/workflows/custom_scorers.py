@@ -13,7 +13,6 @@ from typing import Any
 from pytest_cefeval import aio
 from pytest_cefeval.cases import Case
 from pytest_cefeval.errors import Problems, describe_exception
-from pytest_cefeval.limits import MAX_NESTING
 from pytest_cefeval.project import Project
 from pytest_cefeval.scoring.score import Score
 from pytest_cefeval.scoring.values import is_number
@@ -138,9 +137,9 @@ def _storable(value: Any) -> Any:
     try:
         copy = json.loads(shown)
         json.dumps(copy, ensure_ascii=False).encode()
-    except (ValueError, RecursionError):
+    except ValueError:
         return shown
-    return copy if shown.count("[") + shown.count("{") <= MAX_NESTING else shown
+    return copy
 
 
 class _Worker:

@@ -12,6 +12,7 @@ from pytest_cefeval.errors import InputError, Problems
 
 REDACTED = "[redacted]"
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
+_HOST = re.compile(r"[\w.:-]+", re.ASCII)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _NAMES_A_CREDENTIAL = re.compile(r"auth|key|token|secret|cookie|pass|sig|credential", re.IGNORECASE)
 # Taking "test" out of every output would change verdicts; taking it out of an error does no harm.
@@ -66,7 +67,7 @@ class Endpoint:
     def _set_url(self, url: str) -> None:
         try:
             parts = urlsplit(url)
-            is_valid = is_url(url) and parts.hostname and parts.port != 0
+            is_valid = is_url(url) and _HOST.fullmatch(parts.hostname or "") and parts.port != 0
         except ValueError:
             is_valid = False
         if not is_valid:

@@ -13,6 +13,9 @@ from pytest_cefeval.workflows.targets import Outcome, RunContext
 
 
 class HttpTarget:
+    # Each try gets the whole timeout, and the pauses between tries do not count.
+    keeps_time = True
+
     def __init__(
         self, url: str, headers: Mapping[str, str], pool_size: int, place: str = "target"
     ) -> None:
@@ -24,7 +27,6 @@ class HttpTarget:
     def perform(
         self, input: Any, context: RunContext, call_timeout_s: float, cancelled: threading.Event
     ) -> Outcome:
-        """Keeps its own time: each try gets `call_timeout_s`, and pauses do not count."""
         about = {
             "X-Cef-Context": context.id,
             "X-Cef-Case": context.case_id,

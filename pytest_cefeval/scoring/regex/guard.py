@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import marshal
 import os
+import queue
 import signal
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from pathlib import Path
 import regress
 
 CPU_SECONDS = 1.0
-_MOST_HELPERS = 8
+_PATIENCE_S = 0.25
 _RUNAWAY = f"runaway $regex stopped: no verdict after {CPU_SECONDS:g} s"
 
 
@@ -58,8 +59,9 @@ class _Helper:
         return self._process.returncode
 
 
-_idle: list[_Helper] = []
-_slots = threading.Semaphore(_MOST_HELPERS)
+_idle: queue.SimpleQueue[_Helper] = queue.SimpleQueue()
+_alive: set[_Helper] = set()
+_starting = threading.Lock()
 # Digests of the searches that ran away, so that a repeat costs nothing.
 _runaways: set[bytes] = set()
 
@@ -69,42 +71,66 @@ def guarded_search(source: str, text: str) -> bool | str:
     # Version 2 has no back-references, so equal requests are equal bytes.
     request = marshal.dumps((source, text), 2)
     digest = hashlib.sha256(request).digest()
-    with _slots:
-        if digest in _runaways:
-            return _RUNAWAY
-        try:
-            helper = _take_helper()
-        except OSError as error:
-            return f"$regex could not be run: {error}"
-        answer = b""
-        try:
-            answer = helper.ask(request)
-        finally:
-            code = None if answer else helper.close()
-        if answer:
-            _idle.append(helper)
-            return answer == b"1"
-        if code == -signal.SIGPROF:
-            _runaways.add(digest)
-            return _RUNAWAY
-        if code == -signal.SIGABRT:
-            return "runaway $regex stopped: it ran out of memory"
-        return f"$regex could not be run: its process ended with status {code}"
+    if digest in _runaways:
+        return _RUNAWAY
+    try:
+        helper = _take_helper()
+    except OSError as error:
+        return f"$regex could not be run: {error}"
+    answer = b""
+    try:
+        answer = helper.ask(request)
+    finally:
+        code = None if answer else _retire(helper)
+    if answer:
+        _idle.put(helper)
+        return answer == b"1"
+    if code == -signal.SIGPROF:
+        _runaways.add(digest)
+        return _RUNAWAY
+    if code == -signal.SIGABRT:
+        return "runaway $regex stopped: it ran out of memory"
+    return f"$regex could not be run: its process ended with status {code}"
 
 
 def _take_helper() -> _Helper:
-    with contextlib.suppress(IndexError):
-        while not (helper := _idle.pop()).is_alive():
-            helper.close()
+    """One helper serves all ordinary searches; more start only when those are held up."""
+    with _starting:
+        if not _alive:
+            return _start()
+    try:
+        helper = _idle.get(timeout=_PATIENCE_S)
+    except queue.Empty:
+        return _start()
+    if helper.is_alive():
         return helper
-    return _Helper()
+    _retire(helper)
+    return _start()
+
+
+def _start() -> _Helper:
+    helper = _Helper()
+    _alive.add(helper)
+    return helper
+
+
+def _retire(helper: _Helper) -> int:
+    _alive.discard(helper)
+    return helper.close()
 
 
 @atexit.register
 def _close_idle_helpers() -> None:
-    while _idle:
-        _idle.pop().close()
+    with contextlib.suppress(queue.Empty):
+        while True:
+            _retire(_idle.get_nowait())
 
 
-# A forked child must not talk over its parent's pipes.
-os.register_at_fork(after_in_child=_idle.clear)
+def _forget_helpers() -> None:
+    """A forked child must not talk over its parent's pipes."""
+    global _idle, _starting
+    _idle, _starting = queue.SimpleQueue(), threading.Lock()
+    _alive.clear()
+
+
+os.register_at_fork(after_in_child=_forget_helpers)

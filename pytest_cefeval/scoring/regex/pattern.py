@@ -9,12 +9,13 @@ import math
 import re
 from dataclasses import dataclass, field
 
-_SURROGATES = range(0xD800, 0xE000)
+# With U+E000: Rust's engine wrongly negates a class that holds both neighbours of the surrogates.
+_SURROGATES = range(0xD800, 0xE001)
 _STAND_IN_OFFSET = 0xF0000 - _SURROGATES.start
 # In no text, once its surrogates have their stand-ins.
 _NO_CHARACTER = "\U0010ffff"
 
-_BEYOND_ONE_UNIT = re.compile(r"[\ud800-\udfff\U00010000-\U0010ffff]")
+_NEEDS_STAND_INS = re.compile(r"[\ud800-\ue000\U00010000-\U0010ffff]")
 _CHARACTER = (
     r"\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|c%s|[0-3][0-7]{0,2}|[4-7][0-7]?|[^c])|\\(?=c)|[^\\]"
 )
@@ -42,7 +43,7 @@ class PatternError(Exception):
 @dataclass
 class Pattern:
     source: str = ""
-    # No look-around, back-reference or modifier: an automaton can decide it.
+    # No look-around, back-reference, modifier or \B: an automaton can decide it.
     is_regular: bool = True
     repeats_a_quantifier: bool = False
     repeats_a_choice: bool = False
@@ -57,10 +58,11 @@ class Pattern:
         """An upper bound on a backtracking search of `length` characters."""
         if self.repeats_a_choice or self.repeats_a_quantifier:
             return math.inf
-        paths = (length + 1) << self.alternatives
+        is_anchored = self.source.startswith("^") and not self.alternatives
+        paths = 1 if is_anchored else (length + 1) << self.alternatives
         for least, most in self.quantifiers:
             paths *= int(min(most - least, length)) + 1
-        return paths * self.size * (length + 1 if self.references else 1)
+        return length + paths * self.size * (length + 1 if self.references else 1)
 
 
 @dataclass
@@ -68,11 +70,13 @@ class _Group:
     size: int = 0
     has_quantifier: bool = False
     has_choice: bool = False
+    # How a back-reference to it may be spelled.
+    names: tuple[str, ...] = ()
 
 
 def code_units(text: str) -> str:
     """`text` with one character for each UTF-16 code unit."""
-    return text if text.isascii() else _BEYOND_ONE_UNIT.sub(_stand_ins, text)
+    return text if text.isascii() else _NEEDS_STAND_INS.sub(_stand_ins, text)
 
 
 def _stand_ins(found: re.Match[str]) -> str:
@@ -88,12 +92,14 @@ def parse(written: str) -> Pattern:
     captures = [group for group in opened if _CAPTURE.fullmatch(group)]
     has_names = any(group != "(" for group in captures)
     pattern, groups, atom = Pattern(), [_Group()], _Group()
-    position, piece = 0, ""
+    position, piece, number = 0, "", 0
     while position < len(text):
         if reference := _reference_at(text, position, len(captures), has_names):
             pattern.references += 1
             pattern.is_regular = False
-            token, piece = reference, f"(?:{reference[0]})"
+            # From inside its own group it is always empty, which regress forgets on backtracking.
+            is_inside = any(reference[0] in group.names for group in groups)
+            token, piece = reference, "(?:)" if is_inside else f"(?:{reference[0]})"
         elif found := _TOKEN.match(text, position):
             if found["quantifier"] and piece in (r"\b", r"\B"):
                 raise PatternError("nothing to repeat")
@@ -107,10 +113,14 @@ def parse(written: str) -> Pattern:
             _quantify(pattern, groups[-1], atom, *_bounds(token))
         elif token.lastgroup == "open":
             pattern.is_regular &= piece == "(?:" or piece in captures
-            groups.append(_Group(size=1))
+            number += piece in captures
+            names = (rf"\{number}", piece.replace("(?", r"\k")) if piece in captures else ()
+            groups.append(_Group(size=1, names=names))
         else:
             atom = groups.pop() if piece == ")" and len(groups) > 1 else _Group(size=1)
             pattern.alternatives += piece == "|"
+            # Rust's ASCII \B also holds between the bytes of one character.
+            pattern.is_regular &= piece != r"\B"
             groups[-1].size += atom.size
             groups[-1].has_quantifier |= atom.has_quantifier
             groups[-1].has_choice |= atom.has_choice or piece == "|"

@@ -30,9 +30,8 @@ _AUTOMATON_SPELLINGS = {
     r"\s": f"[{_SPACES}]",
     r"\S": f"[^{_SPACES}]",
     r"\b": r"(?-u:\b)",
-    r"\B": r"(?-u:\B)",
 }
-_SPELLED_OTHERWISE = re.compile(r"\((?:\?<[^>]*>|\?:)?|\.|\\[dDwWsSbB]")
+_SPELLED_OTHERWISE = re.compile(r"\((?:\?<[^>]*>|\?:)?|\.|\\[dDwWsSb]")
 
 
 class _Regex:

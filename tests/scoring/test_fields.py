@@ -1,0 +1,186 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pytest_cefeval.scoring.expectations import OPERATORS
+from pytest_cefeval.scoring.explain import explain_misses
+from pytest_cefeval.scoring.fields import MISSING, expectation_problems, lookup, score_fields
+from pytest_cefeval.scoring.limits import score_limits
+from pytest_cefeval.scoring.score import FIELD_SCORER, LIMIT_SCORER, Score
+from pytest_cefeval.scoring.verdict import verdict
+
+quick = settings(derandomize=True, database=None, deadline=None, max_examples=200)
+scalars = st.sampled_from([None, True, False, 0, 1, 1.0, 2.5, "", "1", "a", "true"])
+
+
+def values(keys="ab", leaves=scalars):
+    return st.recursive(
+        leaves,
+        lambda inner: (
+            st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(keys), inner, max_size=3)
+        ),
+        max_leaves=6,
+    )
+
+
+def judge(expected, actual):
+    return score_fields({"f": expected}, {} if actual is MISSING else {"f": actual})[0]
+
+
+# An expectation, values that meet it, and values that do not.
+TABLE = [
+    ("red", ["red"], ["Red", "red ", ["red"], None, MISSING]),
+    (2, [2, 2.0], ["2", 3, [2]]),
+    (1, [1], [True]),
+    (False, [False], [0, None, ""]),
+    (None, [None], [MISSING, 0, False, "null"]),
+    ({"x": {"y": "< 3"}}, [{"x": {"y": 2, "z": 0}, "w": 0}], [{"x": {"y": 3}}, {"x": 2}, {}]),
+    ({"x": {"$exists": False}}, [{}, {"y": 1}], [{"x": None}, [], MISSING]),
+    ([0, {"k": 1}], [[0, {"k": 1, "j": 2}]], [[False, {"k": 1}], [{"k": 1}, 0], [0], "0"]),
+    (">-.5", [0, -0.4], [-0.5, "0", False, float("nan")]),
+    ("<= 2E2", [200], [200.01]),
+    ("> 9007199254740993", [9007199254740994], [9007199254740993]),
+    ("<b>", ["<b>"], [0]),
+    ("> ٣", ["> ٣"], [4]),
+    ({"$eq": {"k": [1, "> 2"]}}, [{"k": [1.0, "> 2"]}], [{"k": [1, 3]}, {"k": [True, "> 2"]}]),
+    ({"$oneOf": [1, "> 2", {"k": 0}]}, [1.0, "> 2", {"k": 0}], [True, 3, {"k": 0, "j": 0}]),
+    ({"$contains": "at"}, ["cats", ["at"]], ["AT", ["cats"], {"at": 1}, None]),
+    ({"$contains": "> 2"}, [[1, 3], "3 > 2"], [[1, 2]]),
+    ({"$contains": {"k": {"$gte": 2}}}, [[0, {"k": 2, "j": 0}]], [[{"k": 1}], {"k": 2}]),
+    ({"$between": [-1, 1]}, [-1, 0, 1], [1.1, -2, True, "0"]),
+    ({"$gte": 1, "$lte": 3}, [1, 3], [0, 4]),
+    ({"$exists": True}, [None, False], [MISSING]),
+    ({"$exists": False}, [MISSING], [None]),
+    ({"$exists": False, "$gte": 0}, [], [MISSING, 1]),
+    ({"$approx": 5}, [5.000001], [5.00001, float("nan"), 10**400]),
+    ({"$approx": 1, "$tol": 0.1}, [1.1, 0.9], [1.11, True]),
+]
+
+
+@pytest.mark.parametrize(("expected", "good", "bad"), TABLE, ids=str)
+def test_verdicts(expected, good, bad):
+    assert expectation_problems({"f": expected}) == []
+    assert [judge(expected, actual).passed for actual in good] == [True] * len(good)
+    assert [judge(expected, actual).passed for actual in bad] == [False] * len(bad)
+
+
+def test_a_score_holds_both_sides_and_why():
+    assert score_fields({"a.b": 1, "c": "x"}, {"a": {"b": 1}}) == [
+        Score(True, None, scorer=FIELD_SCORER, key="a.b", expected=1, actual=1),
+        Score(False, "missing from the output", scorer=FIELD_SCORER, key="c", expected="x"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("expected", "actual", "reason"),
+    [
+        ("a", "A ", "differs only in letter case or surrounding space"),
+        (5, "5", "wrong type: string, not number"),
+        ({"a": [0, {"b": "> 1"}]}, {"a": [0, {"b": 1}]}, "at a.1.b: not > 1"),
+        (">= 0,8", 0.9, 'compared as text, because a band is spelled like ">= 0.8"'),
+    ],
+)
+def test_reasons(expected, actual, reason):
+    assert judge(expected, actual).reason == reason
+
+
+def test_lookup():
+    output = {"a.b": 1, "a": {"b": 2, "c.d": 3, "0": 4}, "list": [[5]], "text": "xy"}
+    found = {"a.b": 1, "a.c.d": 3, "a.0": 4, "list.0.0": 5}
+    assert {path: lookup(output, path) for path in found} == found
+    for path in ("list.1", "list.-1", "list.٠", "list.", "text.0", "", "list." + "9" * 5000):  # noqa: RUF001
+        assert lookup(output, path) is MISSING
+
+
+@pytest.mark.parametrize(
+    ("expected", "message"),
+    [
+        ({"$oneof": [1]}, "did you mean '$oneOf'"),
+        ({"$lt": 1}, 'write a band, such as "< 1"'),
+        ({"$oneOf": []}, "a non-empty array"),
+        ({"$between": [True, 2]}, "min <= max"),
+        ({"$lte": None}, "$lte takes a number, not null"),
+        ({"$tol": 1}, "needs $approx"),
+        ({"$regex": "(?P<x>a)"}, "not a JavaScript pattern"),
+        ({"$eq": 1, "note": ""}, 'plain key "note"'),
+        ({"a": [{"$contains": {"$exists": 1}}]}, "at a.0: $exists takes true or false"),
+    ],
+    ids=str,
+)
+def test_malformed_is_refused_up_front_and_fails_if_met_later(expected, message):
+    [problem] = expectation_problems({"good": 1, "f": expected})
+    assert problem.startswith('expected field "f": ')
+    assert message in problem
+    assert judge(expected, MISSING).passed is False
+    assert message in judge(expected, 1).reason
+
+
+def test_a_matcher_in_place_of_a_field_is_refused():
+    assert "under a field's name" in expectation_problems({"$contains": "x"})[0]
+
+
+def test_nesting_is_limited():
+    deep = 1
+    for _ in range(5000):
+        deep = [{"$contains": deep}]
+    assert judge(deep, []).reason == "malformed expectation: nested more than 100 levels deep"
+
+
+def typed(value):
+    if isinstance(value, dict):
+        return {key: typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [typed(item) for item in value]
+    return (isinstance(value, bool), value)
+
+
+@quick
+@given(values(), values())
+def test_eq_and_one_of_are_typed_equality_and_imply_a_plain_match(one, other):
+    same = typed(one) == typed(other)
+    assert judge({"$eq": one}, other).passed is same
+    assert judge({"$oneOf": ["never", one]}, other).passed is same
+    assert judge(one, other).passed or not same
+
+
+@quick
+@given(values())
+def test_extra_keys_at_any_depth_keep_a_plain_match(value):
+    def widened(item):
+        if isinstance(item, dict):
+            return {"extra": 0, **{key: widened(each) for key, each in item.items()}}
+        return [widened(each) for each in item] if isinstance(item, list) else item
+
+    assert judge(value, widened(value)).passed
+    assert judge({"$contains": value}, ["never", widened(value)]).passed
+    assert judge({"$eq": value}, widened(value)).passed is (widened(value) == value)
+
+
+@quick
+@given(st.floats(allow_nan=False, allow_infinity=False), st.floats(allow_nan=False))
+def test_bands_agree_with_matchers_and_with_arithmetic(bound, actual):
+    assert judge(f">= {bound}", actual).passed is (actual >= bound)
+    assert judge({"$gte": bound}, actual).passed is (actual >= bound)
+    assert judge(f"<{bound}", actual).passed is (actual < bound)
+
+
+@quick
+@given(values([*OPERATORS, "a"], scalars | st.sampled_from(["> 0", "(", "x" * 120])), values())
+def test_any_expectation_gets_a_verdict_and_a_miss_gets_a_reason(expected, actual):
+    score = judge(expected, actual)
+    assert score.passed is (score.reason is None)
+    assert bool(explain_misses([score])) is not score.passed
+    assert not (score.passed and expectation_problems({"f": expected}))
+
+
+def test_limits_are_scored_and_never_decide():
+    limits = {"maxDurationMs": 10, "maxTokens": 5, "maxCost": 0}
+    scores = score_limits(limits, duration_ms=10, tokens=6, steps=99, cost=None)
+    assert [(s.scorer, s.key, s.passed) for s in scores] == [
+        (LIMIT_SCORER, "maxDurationMs", True),
+        (LIMIT_SCORER, "maxTokens", False),
+        (LIMIT_SCORER, "maxCost", None),
+    ]
+    assert verdict(scores) is None
+    assert verdict([*scores, Score(None), Score(True)]) is True
+    assert verdict([Score(True), Score(False)]) is False
