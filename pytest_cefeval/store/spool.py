@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import math
 import os
 import threading
 import time
@@ -20,11 +21,12 @@ Result = TypeVar("Result")
 OnConflict = Callable[[str, bytes], object]
 
 # The spool's folders: values of `put_if_absent`, values of `put`, and values that lost to another.
-# A value of `put` follows one line that holds the digests of its writer's earlier values.
+# A value of `put` follows one line that holds the digests of the values it is meant to replace.
 _ONCE, _LATEST, _SET_ASIDE = "once/", "latest/", "set-aside/"
 _SLOW_FAILURE_S = 0.5
 _REST_PER_SECOND_WASTED = 3
-_OWN_VALUES_REMEMBERED = 4
+_VALUES_REMEMBERED = 4
+_DELIVERIES_APART_S = 2
 
 
 class SpooledStore:
@@ -43,7 +45,9 @@ class SpooledStore:
         self._store = opened.store
         self._spool = FolderStore(opened.state_path("spool"))
         self._spool_seen = False
-        self._own_values: dict[str, tuple[bytes, ...]] = {}
+        # Key -> digests of the last few values that were read or put here.
+        self._seen: dict[str, tuple[bytes, ...]] = {}
+        self._delivered_at = -math.inf
         self._resting_until = 0.0
         self._trial = threading.Lock()
 
@@ -63,20 +67,27 @@ class SpooledStore:
                 return entry.partition(b"\n")[2]
             if (data := self._spool.get(_ONCE + key)) is not None:
                 return data
-        return self._ask(self._store.get, key)
+        if (data := self._ask(self._store.get, key)) is not None:
+            self._note(key, data)
+        return data
 
     def put(self, key: str, data: bytes) -> None:
-        earlier = self._own_values.get(key, ())
-        self._own_values[key] = (*earlier[-_OWN_VALUES_REMEMBERED:], _digest(data))
-        is_spooled = self._has_spool() and self._spool.get(_LATEST + key) is not None
+        replaces = self._note(key, data)
+        is_spooled = self._has_spool() and any(
+            self._spool.get(kind + key) is not None for kind in (_ONCE, _LATEST)
+        )
         try:
             with self._locked(key) if is_spooled else contextlib.nullcontext():
+                if is_spooled and (first := self._spool.get(_ONCE + key)) is not None:
+                    # It queues behind the value that it amends, which may yet lose its race.
+                    self._spool_latest(key, data, (_digest(first), *replaces))
+                    return
                 self._ask(self._store.put, key, data)
                 if is_spooled:
                     self._spool.discard(_LATEST + key)
         except StoreError as error:
             with self._spooling(key, error), self._locked(key):
-                self._spool.put(_LATEST + key, b" ".join(earlier) + b"\n" + data)
+                self._spool_latest(key, data, replaces)
 
     def put_if_absent(self, key: str, data: bytes) -> bool:
         """While the store is away, True means only that the spool had no such key."""
@@ -106,10 +117,13 @@ class SpooledStore:
         """
         if not self._has_spool():
             return 0
-        self._resting_until = 0.0
+        if time.monotonic() > self._delivered_at + _DELIVERIES_APART_S:
+            self._resting_until = 0.0
         settle = partial(self._settle, on_conflict=on_conflict)
         # Records go before the summaries that count them.
-        return sum(sum(overlapped(self, settle, self._spool.list(k))) for k in (_ONCE, _LATEST))
+        count = sum(sum(overlapped(self, settle, self._spool.list(k))) for k in (_ONCE, _LATEST))
+        self._delivered_at = time.monotonic()
+        return count
 
     def _settle(self, entry: str, on_conflict: OnConflict | None) -> bool:
         key = entry.partition("/")[2]
@@ -118,10 +132,12 @@ class SpooledStore:
                 data = self._spool.get(entry)
                 if data is None:
                     return False
-                if entry.startswith(_LATEST):
+                if entry.startswith(_ONCE):
+                    self._deliver_once(key, data, on_conflict)
+                elif self._spool.get(_ONCE + key) is None:
                     self._deliver_latest(key, data)
                 else:
-                    self._deliver_once(key, data, on_conflict)
+                    return False
                 self._spool.discard(entry)
         except StoreError as error:
             self.error = error
@@ -132,17 +148,21 @@ class SpooledStore:
         if self._ask(self._store.put_if_absent, key, data):
             return
         # The same bytes are our own write, whose reply was lost.
-        if self._ask(self._store.get, key) != data:
-            self._set_aside(key, data)
-            if on_conflict:
-                on_conflict(key, data)
+        if self._ask(self._store.get, key) == data:
+            return
+        if (amended := self._spool.get(_LATEST + key)) is not None:
+            self._set_aside(key, amended.partition(b"\n")[2])
+            self._spool.discard(_LATEST + key)
+        self._set_aside(key, data)
+        if on_conflict:
+            on_conflict(key, data)
 
     def _deliver_latest(self, key: str, entry: bytes) -> None:
-        earlier, _, data = entry.partition(b"\n")
+        replaces, _, data = entry.partition(b"\n")
         current = self._ask(self._store.get, key)
         if current == data:
             return
-        if current is None or _digest(current) in earlier.split() or self._store_is_older(key):
+        if current is None or _digest(current) in replaces.split() or self._store_is_older(key):
             self._ask(self._store.put, key, data)
         else:
             self._set_aside(key, data)
@@ -154,8 +174,17 @@ class SpooledStore:
             return False
         return bool(self._ask(age_in_store, key) > self._spool.seconds_since_written(_LATEST + key))
 
+    def _note(self, key: str, data: bytes) -> tuple[bytes, ...]:
+        """Remember a value of the key, and return those before it."""
+        before = self._seen.get(key, ())
+        self._seen[key] = (*before[-_VALUES_REMEMBERED:], _digest(data))
+        return before
+
+    def _spool_latest(self, key: str, data: bytes, replaces: tuple[bytes, ...]) -> None:
+        self._spool.put(_LATEST + key, b" ".join(replaces) + b"\n" + data)
+
     def _set_aside(self, key: str, data: bytes) -> None:
-        self._spool.put(f"{_SET_ASIDE}{key}.{_digest(data)[:12].decode()}", data)
+        self._spool.put(f"{_SET_ASIDE}{key}.{_digest(data).decode()}", data)
 
     def _ask(self, method: Callable[..., Result], *arguments: Any) -> Result:
         """Call the store, unless it lately made us wait in vain. Then one caller tries it again."""
@@ -210,4 +239,4 @@ class SpooledStore:
 
 
 def _digest(data: bytes) -> bytes:
-    return hashlib.sha256(data).hexdigest().encode()
+    return hashlib.sha256(data).hexdigest()[:16].encode()

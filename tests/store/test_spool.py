@@ -105,17 +105,35 @@ def test_a_newer_value_replaces_an_older_one_from_elsewhere(remote, reopen):
     assert remote.get("report") == b"new"
 
 
-def test_a_store_that_tells_no_ages_has_only_our_own_values_replaced(tmp_path):
+def test_a_store_that_tells_no_ages_has_only_values_that_we_saw_replaced(tmp_path):
     remote = Switchable(MemoryStore())
     store = SpooledStore(adopt_store(remote, tmp_path))
     store.put("ours", b"old")
     remote.put("theirs", b"unknown age")
+    remote.put("read", b"old")
+    store.get("read")
     remote.away = True
     store.put("ours", b"new")
     store.put("theirs", b"new")
+    store.put("read", b"new")
     remote.away = False
     store.deliver()
-    assert remote.values == {"ours": b"new", "theirs": b"unknown age"}
+    assert remote.values == {"ours": b"new", "read": b"new", "theirs": b"unknown age"}
+
+
+@pytest.mark.parametrize("rival", [None, b"theirs"])
+def test_an_amended_record_shares_the_fate_of_the_spooled_one(remote, reopen, tmp_path, rival):
+    remote.away = True
+    reopen().put_if_absent("run", b"ours")
+    remote.away = False
+    if rival:
+        remote.put("run", rival)
+        os.utime(f"{remote.location}/run", (0, 0))
+    reopen().put("run", b"amended")
+    assert reopen().get("run") == b"amended"
+    reopen().deliver()
+    assert (remote.get("run"), reopen().waiting()) == (rival or b"amended", 0)
+    assert sorted(set_aside(tmp_path)) == ([b"amended", b"ours"] if rival else [])
 
 
 def test_a_direct_write_drops_the_spooled_value(remote, reopen):
