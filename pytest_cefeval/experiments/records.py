@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, with_config
 from pydantic.alias_generators import to_camel
 
+from pytest_cefeval.experiments.tolerance import read_tolerantly
 from pytest_cefeval.scoring.score import Score
 
 RunStatus = Literal["completed", "failed", "timeout"]
@@ -66,7 +67,7 @@ class RunRecord:
 
     @staticmethod
     def decode(data: bytes) -> "RunRecord":
-        return _record_adapter().validate_json(data)
+        return read_tolerantly(_record_adapter().validate_json, data)
 
 
 @functools.cache
@@ -103,6 +104,29 @@ class Summary(Stored):
     pass_rate: float | None = None
     pass_rate_interval: tuple[float, float] | None = None
     fields: dict[str, FieldSummary] = {}
+    cases: int = 0
+    # Both are among the errors.
+    timeouts: int = 0
+    faults: int = 0
+    latency_p50_ms: float | None = None
+    latency_p95_ms: float | None = None
+    latency_max_ms: float | None = None
+    # Totals are None where no run reported the figure.
+    total_tokens: int | float | None = None
+    total_steps: int | float | None = None
+    total_cost: float | None = None
+    runs_without_cost: int = 0
+    judge_cost: float | None = None
+    superseded_runs: int = 0
+    superseded_cost: float | None = None
+    # With repeats, for k = the fewest judged runs that any repeated case has.
+    k: int | None = None
+    pass_at_k: float | None = None
+    pass_all_k: float | None = None
+    flaky: list[str] = []
+    # Suites only.
+    composite: float | None = None
+    composite_interval: tuple[float, float] | None = None
 
 
 class Experiment(Stored):
@@ -134,3 +158,7 @@ class Experiment(Stored):
     git_commit: str | None = None
     tool_versions: dict[str, str] = {}
     rescored_from: str | None = None
+
+    @staticmethod
+    def decode(data: bytes) -> "Experiment":
+        return read_tolerantly(Experiment.model_validate_json, data)

@@ -18,3 +18,7 @@ class Results:
     superseded: list[RunRecord] = field(default_factory=list)
     # One message for each stored record that could not be read.
     unreadable: list[str] = field(default_factory=list)
+
+    @property
+    def is_suite(self) -> bool:
+        return self.meta.kind == "suite"

@@ -1,0 +1,1 @@
+"""`report.html`: one file, with no use of the network."""

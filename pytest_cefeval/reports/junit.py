@@ -1,0 +1,137 @@
+"""`junit.xml`, valid against Jenkins's junit-10 schema."""
+
+import functools
+import math
+
+from markupsafe import escape
+
+from pytest_cefeval.experiments.outcomes import composite, outcome
+from pytest_cefeval.experiments.records import RunRecord
+from pytest_cefeval.experiments.results import Results
+from pytest_cefeval.experiments.statistics import total
+from pytest_cefeval.experiments.summary import summary_of
+from pytest_cefeval.reports.wording import describe_miss, run_name
+from pytest_cefeval.scoring.score import LIMIT_SCORER
+from pytest_cefeval.text import one_line
+
+# GitLab refuses a file of 30 MB.
+MOST_BYTES = 29_000_000
+_MOST_SCORES = 30
+_VERDICTS = {True: "pass", False: "fail", None: "n/a"}
+_ELEMENTS = {"completed": ("failure", "miss"), "failed": ("error", "failed")}
+
+
+def score_properties(run: RunRecord) -> list[tuple[str, str]]:
+    """Bounded, and free of characters that XML forbids. Markup is left for the writer to escape."""
+    scores = run.scores
+    if len(scores) > _MOST_SCORES:
+        scores = sorted(scores, key=lambda score: score.passed is not False)[:_MOST_SCORES]
+    properties = [
+        (
+            _property_name(score.scorer, score.key),
+            _VERDICTS[score.passed] + ("" if score.value is None else f" {score.value:g}"),
+        )
+        for score in scores
+    ]
+    if run.cell is not None and (value := composite(run)) is not None:
+        properties.append(("composite", f"{value:g}"))
+    return properties
+
+
+@functools.lru_cache(1024)
+def _property_name(scorer: str, key: str) -> str:
+    return f"{'limit' if scorer == LIMIT_SCORER else 'score'}.{one_line(key, 100)}"
+
+
+def render_junit(results: Results, most_bytes: int = MOST_BYTES) -> bytes:
+    """To stay under `most_bytes` it gives up the scores, then the long texts, but never a run."""
+    meta, runs = results.meta, results.runs
+    suite = _attribute(f"{meta.workflow_id}.{meta.subject or meta.dataset}")
+    names = [_attribute(run_name(run, meta)) for run in runs]
+    starts = [
+        f'<testcase classname="{suite}" name="{name}" time="{_seconds(run.metrics.duration_ms)}"'
+        for name, run in zip(names, runs, strict=True)
+    ]
+    missed = {index: run for index, run in enumerate(runs) if outcome(run) is False}
+    errors = sum(run.status != "completed" for run in missed.values())
+    counts = (
+        f'tests="{len(runs)}" failures="{len(missed) - errors}" errors="{errors}" '
+        f'time="{_seconds(total([run.metrics.duration_ms for run in runs]))}"'
+    )
+    head = (
+        f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="cefeval" {counts}>\n'
+        f'<testsuite name="{suite}" {counts} skipped="0" id="{_attribute(meta.id)}" '
+        f'timestamp="{_attribute(meta.created_at)}">\n<properties>\n{_summary_properties(results)}'
+    ).encode()
+    middle, tail = b"</properties>\n", b"</testsuite>\n</testsuites>\n"
+
+    left = most_bytes - len(head + middle + tail) - len("/>\n".join([*starts, ""]).encode())
+    room = left // max(1, len(missed))
+    cases = "".join(
+        [
+            f"{start}>{_problem(missed[at], room)}</testcase>\n" if at in missed else f"{start}/>\n"
+            for at, start in enumerate(starts)
+        ]
+    ).encode()
+    scores = _run_properties(runs, names, most_bytes - len(head + middle + tail) - len(cases))
+    return b"".join([head, scores, middle, cases, tail])
+
+
+def _summary_properties(results: Results) -> str:
+    meta, summary = results.meta, summary_of(results)
+    properties = {
+        "experiment": meta.id,
+        "status": meta.status,
+        "datasetVersion": meta.dataset_version,
+        "workflowVersion": meta.workflow_version,
+        "passRate": summary.pass_rate,
+        "composite": summary.composite,
+        "unscored": summary.unscored,
+        "breaches": summary.breaches,
+        "cost": summary.total_cost,
+    }
+    return "".join(
+        f'<property name="{name}" value="{_attribute(str(value))}"/>\n'
+        for name, value in properties.items()
+        if value is not None
+    )
+
+
+def _run_properties(runs: list[RunRecord], names: list[str], room: int) -> bytes:
+    """All or none. The schema has no properties on a test case, so each is named after its run."""
+    attribute = functools.cache(_attribute)
+    lines = []
+    for name, run in zip(names, runs, strict=True):
+        for key, value in score_properties(run):
+            line = f'<property name="{name}:{attribute(key)}" value="{value}"/>\n'.encode()
+            room -= len(line)
+            lines.append(line)
+        if room < 0:
+            return b""
+    return b"".join(lines)
+
+
+def _problem(run: RunRecord, room: int) -> str:
+    element, kind = _ELEMENTS.get(run.status, ("error", run.status))
+    start = f'<{element} type="{"fault" if run.fault is not None else kind}"'
+    text = describe_miss(run)
+    message = text.partition("\n")[0]
+    whole = f'{start} message="{_attribute(message)}">{escape(text)}</{element}>'
+    room -= len("</testcase>")
+    if len(whole.encode()) <= room:
+        return whole
+    width = min(200, room - len(f'{start} message=""/>'))
+    while width > 0:
+        if len((short := f'{start} message="{_attribute(message, width)}"/>').encode()) <= room:
+            return short
+        width = width * 3 // 4
+    return f"{start}/>"
+
+
+def _attribute(text: str, most: int = 300) -> str:
+    return str(escape(one_line(text, most)))
+
+
+def _seconds(milliseconds: float | None) -> str:
+    known = milliseconds is not None and 0 < milliseconds < math.inf
+    return f"{milliseconds / 1000:.3f}" if known else "0.000"  # type: ignore[operator]

@@ -1,0 +1,138 @@
+"""What every report says, in the same words."""
+
+from typing import Literal, NamedTuple
+
+from pytest_cefeval.experiments.comparison import Comparison
+from pytest_cefeval.experiments.records import Experiment, RunRecord
+from pytest_cefeval.experiments.results import Results
+from pytest_cefeval.experiments.summary import summary_of
+from pytest_cefeval.names import some_of
+from pytest_cefeval.reports import figures
+from pytest_cefeval.reports.figures import counted
+from pytest_cefeval.scoring.explain import explain_misses
+from pytest_cefeval.text import clip, one_line, printable
+
+Tone = Literal["good", "bad", "warn", "bold"] | None
+VERDICT_TONES: dict[str | None, Tone] = {"better": "good", "worse": "bad"}
+_TITLES = {
+    "better": "Better than the baseline",
+    "worse": "Worse than the baseline",
+    "inconclusive": "Inconclusive",
+}
+_TESTS = {"mcnemar": "exact McNemar test", "sign-flip": "sign-flip test"}
+# Fewer changed cases than this cannot reach p < 0.05, even if all move the same way.
+_FEWEST_DECISIVE = 6
+_ERROR_WIDTH = 2000
+
+
+class Line(NamedTuple):
+    text: str
+    tone: Tone = None
+
+
+def run_name(run: RunRecord, meta: Experiment) -> str:
+    """Unique in an experiment, because no case id holds a bracket."""
+    return f"{run.case_id}[{run.repeat}]" if meta.repeats > 1 or run.repeat > 1 else run.case_id
+
+
+def what_ran(meta: Experiment) -> str:
+    dataset = meta.dataset + (f" v{meta.dataset_version}" if meta.dataset_version else "")
+    subject = meta.subject or " ".join(filter(None, [meta.workflow_id, meta.workflow_version]))
+    return one_line(f"{dataset} on {subject}", 400)
+
+
+def _what_went_wrong(run: RunRecord) -> str | None:
+    if run.fault is not None:
+        return f"fault of the task or harness: {run.fault}"
+    if run.status == "completed":
+        return None
+    label = "timed out" if run.status == "timeout" else "failed"
+    error = run.error or label
+    return error if error.startswith(label) else f"{label}: {error}"
+
+
+def describe_miss(run: RunRecord) -> str:
+    """Why the run missed: bounded, and safe for a terminal."""
+    if problem := _what_went_wrong(run):
+        return clip(printable(problem[: _ERROR_WIDTH + 1]), _ERROR_WIDTH)
+    return "\n".join(explain_misses(run.scores)) or "did not pass"
+
+
+def miss_in_one_line(run: RunRecord, most: int = 160) -> str:
+    if problem := _what_went_wrong(run):
+        return one_line(problem.partition("\n")[0], most)
+    lines = explain_misses(run.scores, most=1) or ["did not pass"]
+    others = f" ({lines[-1]})" if lines[-1].startswith("and ") and len(lines) > 1 else ""
+    return clip(lines[0], most - len(others)) + others
+
+
+def alerts(results: Results) -> list[Line]:
+    """What a reader must know before trusting the figures."""
+    meta, summary = results.meta, summary_of(results)
+    lines = []
+    if summary.runs and summary.errors == summary.runs:
+        first = miss_in_one_line(results.runs[0], 300)
+        text = f"EVERY RUN ERRORED ({summary.runs:,} of {summary.runs:,}). The first: {first}"
+        lines.append(Line(text, "bad"))
+    if meta.status != "completed":
+        planned = f" of {meta.planned_runs:,}" if meta.planned_runs else ""
+        text = f"This experiment is {meta.status}: it has {summary.runs:,}{planned} runs."
+        lines.append(Line(one_line(text), "warn"))
+    if results.unreadable:
+        text = f"{counted(len(results.unreadable), 'record')} could not be read or counted: "
+        shown = some_of((one_line(message, 300) for message in results.unreadable), 3)
+        lines.append(Line(text + shown, "warn"))
+    return lines
+
+
+def verdict_title(comparison: Comparison) -> Line:
+    return Line(_TITLES[comparison.verdict], VERDICT_TONES.get(comparison.verdict, "warn"))
+
+
+def verdict_sentences(comparison: Comparison) -> list[str]:
+    """What changed, then how sure that is."""
+    if comparison.delta_interval is None or comparison.p_value is None:
+        return ["No case was scored with the same content on both sides, so nothing was compared."]
+    is_suite = comparison.measure == "composite"
+    was, now = (
+        figures.score(each, is_suite)
+        for each in (comparison.baseline_score, comparison.candidate_score)
+    )
+    delta, low, high = (
+        figures.difference(each, is_suite)
+        for each in (comparison.delta, *comparison.delta_interval)
+    )
+    unit, changed = "" if is_suite else " points", len(comparison.regressed + comparison.fixed)
+    if comparison.verdict != "inconclusive":
+        meaning = "Chance alone would rarely give a difference this large"
+    elif not changed:
+        meaning = "No case changed its score"
+    elif changed < _FEWEST_DECISIVE:
+        meaning = f"Only {counted(changed, 'case')} changed, too few to rule out chance"
+    else:
+        meaning = "Chance alone could well give a difference this large"
+    return [
+        f"{comparison.measure.capitalize()} went from {was} to {now} on "
+        f"{counted(comparison.compared_on, 'shared case')}: {delta}{unit} "
+        f"(95% interval {low} to {high}).",
+        f"{meaning} ({figures.p_value(comparison.p_value)}, {_TESTS[comparison.test]}).",
+    ]
+
+
+def case_lists(comparison: Comparison) -> list[tuple[str, list[str], Tone]]:
+    """The cases that moved, then those that were not compared."""
+    diff = comparison.dataset_diff
+    lists: list[tuple[str, list[str], Tone]] = [
+        ("regressed", comparison.regressed, "bad"),
+        ("fixed", comparison.fixed, "good"),
+        ("added, not compared", diff.added, None),
+        ("removed, not compared", diff.removed, None),
+        ("edited, not compared", diff.edited, None),
+        ("run on one side only", comparison.not_run, None),
+        ("not scored on both sides", comparison.unjudged, None),
+    ]
+    return [each for each in lists if each[1]]
+
+
+def comparison_warnings(comparison: Comparison) -> list[Line]:
+    return [Line(one_line(f"Note: {warning}.", 400), "warn") for warning in comparison.warnings]
