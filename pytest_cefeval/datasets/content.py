@@ -8,6 +8,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from pytest_cefeval.cases import Case
+from pytest_cefeval.names import name_problem
 from pytest_cefeval.scoring.limits import LIMIT_KEYS
 
 CASE_KEYS = ("id", "input", "expected", "limits", "tags", "rubric")
@@ -23,11 +24,6 @@ def sha256(data: bytes) -> str:
 def encode_case(case: Case) -> bytes:
     """A revision's bytes. Keys keep the author's order, since inputs feed prompts."""
     return to_json(case.to_json())
-
-
-def encode_file(document: Any) -> bytes:
-    """JSON for people to edit."""
-    return to_json(document, indent=2) + b"\n"
 
 
 def decode_object(data: bytes) -> dict[str, Any]:
@@ -49,6 +45,19 @@ def decode_case(case_id: str, data: bytes) -> Case:
     if optional["limits"]:
         optional["limits"] = limits_of(document)
     return Case(case_id, document["input"], **optional)
+
+
+def decode_cases(revisions: Mapping[str, bytes]) -> tuple[dict[str, Case], list[str]]:
+    """One case that another tool wrote badly does not hide the rest."""
+    cases, notes = {}, []
+    for case_id, data in revisions.items():
+        try:
+            if problem := name_problem("its id", case_id):
+                raise ValueError(problem)
+            cases[case_id] = decode_case(case_id, data)
+        except ValueError as error:
+            notes.append(f"the stored case {case_id!r} cannot be read and is left out: {error}")
+    return cases, notes
 
 
 def limits_of(document: Mapping[str, Any] | None) -> dict[str, float]:

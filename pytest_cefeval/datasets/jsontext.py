@@ -31,7 +31,7 @@ def read_json(data: bytes) -> tuple[Any, bytes]:
         value = from_json(data, allow_inf_nan=False)
     except ValueError as error:
         raise _explained(data, error) from None
-    if len(data) > 2 * MAX_NESTING and is_too_deep(value, data):
+    if len(data) > 2 * MAX_NESTING and _is_too_deep(value, data):
         raise BadJson(TOO_DEEP)
     compact = to_json(value)
     # Cheap signs of a repeated key or an overflow; the slow parser then makes sure.
@@ -40,7 +40,12 @@ def read_json(data: bytes) -> tuple[Any, bytes]:
     return value, compact
 
 
-def is_too_deep(value: Any, text: bytes) -> bool:
+def encode_file(document: Any) -> bytes:
+    """JSON for people to edit."""
+    return to_json(document, indent=2) + b"\n"
+
+
+def _is_too_deep(value: Any, text: bytes) -> bool:
     if text.count(b"{") + text.count(b"[") <= MAX_NESTING:
         return False
     level = [value] if isinstance(value, dict | list) else []

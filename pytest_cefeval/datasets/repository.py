@@ -27,6 +27,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Progress = Callable[[int, int], None]
 
+LEGACY_PREFIX = "evals/datasets/"
+MIGRATED_KEY = "evals/MIGRATED.json"
 _CASE_KEY = re.compile(r"([^/]+)/(?:r([1-9][0-9]{0,8})|deleted)\.json")
 _ARCHIVE_KEY = re.compile(r"([^/]+)\.json")
 _VERSION_KEY = re.compile(r"v([1-9][0-9]{0,8})\.json")
@@ -91,10 +93,20 @@ class StoredDataset:
 
     def require(self) -> None:
         if not self.exists():
+            self.refuse_if_unmigrated()
             raise InputError(
                 f"no dataset {self.name!r} for the workflow {self.workflow_id!r} in "
                 f"{self.opened.location}"
                 + suggestion(self.name, stored_datasets(self.opened, self.workflow_id))
+            )
+
+    def refuse_if_unmigrated(self) -> None:
+        """Made anew, the dataset would take the keys that its own history is to be copied to."""
+        legacy = self.store.get(f"{LEGACY_PREFIX}{self.name}/header.json")
+        if legacy is not None and self.store.get(MIGRATED_KEY) is None:
+            raise InputError(
+                f"the dataset {self.name!r} is in {self.opened.location} in the first release's "
+                "layout; run `cefeval migrate` once"
             )
 
     def header(self) -> dict[str, Any] | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pytest_cefeval.cases import Case
 from pytest_cefeval.datasets.content import (
-    decode_case,
+    decode_cases,
     header_fingerprint,
     limits_of,
     same_content,
@@ -17,7 +17,7 @@ from pytest_cefeval.datasets.local import LocalDataset, check_workflow
 from pytest_cefeval.datasets.repository import Pin, StoredDataset
 from pytest_cefeval.datasets.versions import Snapshot, read_version
 from pytest_cefeval.errors import InputError, StoreError
-from pytest_cefeval.names import name_problem, some_of
+from pytest_cefeval.names import some_of
 
 # Marks a header that came from a header.json, so that deleting that file clears it.
 _MIRRORED = "mirrored"
@@ -101,7 +101,7 @@ def reopen(
         for case_id, data in zip(wanted, dataset.each(read, wanted), strict=True)
         if case_id not in encoded or not same_content(case_id, data, encoded[case_id])
     }
-    stored, notes = _decoded(differing)
+    stored, notes = decode_cases(differing)
     unusable = [case_id for case_id in differing if case_id not in stored]
     for case_id in unusable:
         del pins[case_id]
@@ -133,22 +133,9 @@ def _differences(
     ]
 
 
-def _decoded(revisions: Mapping[str, bytes]) -> tuple[dict[str, Case], list[str]]:
-    """One case that another tool wrote badly does not hide the rest."""
-    cases, notes = {}, []
-    for case_id, data in revisions.items():
-        try:
-            if problem := name_problem("its id", case_id):
-                raise ValueError(problem)
-            cases[case_id] = decode_case(case_id, data)
-        except ValueError as error:
-            notes.append(f"the stored case {case_id!r} cannot be read and does not run: {error}")
-    return cases, notes
-
-
 def _from_store(snapshot: Snapshot) -> Selection:
     heads = snapshot.heads(snapshot.working.live(), {})
-    cases, notes = _decoded({case_id: head.data for case_id, head in heads.items()})
+    cases, notes = decode_cases({case_id: head.data for case_id, head in heads.items()})
 
     def freeze(_: str) -> Frozen:
         version = snapshot.cut(snapshot.header, snapshot.live_pins(heads))
@@ -176,6 +163,8 @@ class _LocalRun:
         self.absent = [case_id for case_id in working.live() if case_id not in encoded]
         self.mirrors = self.dataset.opened.is_default
         self.creates = snapshot.header is None and not snapshot.last_number
+        if self.creates:
+            self.dataset.refuse_if_unmigrated()
         self.header: dict[str, Any] | None = local.header
         if local.header is None and not (self.mirrors and (snapshot.header or {}).get(_MIRRORED)):
             self.header = snapshot.header

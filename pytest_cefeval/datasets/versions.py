@@ -158,11 +158,17 @@ class Snapshot:
 
 
 def cut_working_set(
-    dataset: StoredDataset, note: str | None = None, progress: Progress | None = None
+    dataset: StoredDataset,
+    note: str | None = None,
+    known: Mapping[str, Revision] | None = None,
+    progress: Progress | None = None,
 ) -> Version:
+    """Revisions that are `known` are not read again."""
     dataset.require()
     snapshot = Snapshot(dataset)
-    return snapshot.cut(snapshot.header, snapshot.live_pins({}, progress), note)
+    revs = snapshot.working.revs
+    heads = {each: head for each, head in (known or {}).items() if head.rev == revs.get(each)}
+    return snapshot.cut(snapshot.header, snapshot.live_pins(heads, progress), note)
 
 
 def _key(dataset: StoredDataset, number: int) -> str:

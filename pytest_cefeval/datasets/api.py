@@ -1,0 +1,140 @@
+"""The dataset operations, on any store."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pytest_cefeval.datasets import migration, pulling, pushing
+from pytest_cefeval.datasets.casefiles import Written, add_cases
+from pytest_cefeval.datasets.checking import header_problems
+from pytest_cefeval.datasets.local import find_datasets, is_dataset, load_dataset
+from pytest_cefeval.datasets.repository import Progress, StoredDataset
+from pytest_cefeval.datasets.versions import Version, cut_working_set
+from pytest_cefeval.errors import InputError
+from pytest_cefeval.names import suggestion
+from pytest_cefeval.store.opening import OpenedStore, adopt_store
+from pytest_cefeval.store.protocol import EvalStore
+
+AnyStore = EvalStore | OpenedStore
+
+
+def stored_dataset(store: AnyStore, workflow_id: str, dataset: str) -> StoredDataset:
+    return StoredDataset(_opened(store), workflow_id, dataset)
+
+
+def create_dataset(
+    store: AnyStore,
+    workflow_id: str,
+    dataset: str,
+    *,
+    description: str | None = None,
+    limits: Mapping[str, float] | None = None,
+) -> None:
+    """An empty dataset. Its name must be new to the workflow."""
+    given = {"description": description, "limits": dict(limits or {})}
+    header = {key: value for key, value in given.items() if value}
+    if problems := header_problems(header):
+        raise InputError(problems)
+    stored = stored_dataset(store, workflow_id, dataset)
+    stored.refuse_if_unmigrated()
+    if stored.exists() or not stored.create_header(header):
+        raise InputError(f"the dataset {dataset!r} already exists in {stored.opened.location}")
+
+
+def pull_dataset(
+    store: AnyStore,
+    workflow_id: str,
+    dataset: str,
+    folder: Path | str = "datasets",
+    *,
+    force: bool = False,
+    on_progress: Progress | None = None,
+) -> pulling.Pulled:
+    """Write the live cases to `<folder>/<dataset>/`."""
+    stored = stored_dataset(store, workflow_id, dataset)
+    return pulling.pull(stored, Path(folder, dataset), force=force, progress=on_progress)
+
+
+def push_dataset(
+    store: AnyStore,
+    workflow_id: str,
+    dataset: str | Path,
+    folder: Path | str = "datasets",
+    *,
+    cut: str | None = None,
+    force: bool = False,
+    restore: bool = False,
+    prune: bool = False,
+    expect_columns: Sequence[str] = (),
+    on_progress: Progress | None = None,
+) -> pushing.Pushed:
+    """Write a revision of each case that changed. `dataset` is a name in `folder`, or a path."""
+    found = find_datasets(Path(folder))
+    path = found.get(str(dataset), Path(dataset))
+    if str(dataset) not in found and not is_dataset(path):
+        raise InputError(
+            f"no dataset {str(dataset)!r} in {folder}{suggestion(str(dataset), found)}"
+        )
+    local = load_dataset(path, expect_columns, workflow_id=workflow_id, allow_empty=True)
+    stored = stored_dataset(store, workflow_id, local.name)
+    return pushing.push(
+        stored, local, cut=cut, force=force, restore=restore, prune=prune, progress=on_progress
+    )
+
+
+def import_cases(
+    workflow_id: str,
+    source: Path | str,
+    dataset: str | None = None,
+    folder: Path | str = "datasets",
+    *,
+    expect_columns: Sequence[str] = (),
+    force: bool = False,
+    on_progress: Progress | None = None,
+) -> Written:
+    """Turn a CSV or JSON Lines file into case files in `<folder>/<dataset>/`."""
+    local = load_dataset(source, expect_columns, name=dataset)
+    destination = Path(folder, local.name)
+    return add_cases(destination, workflow_id, local.cases, force=force, progress=on_progress)
+
+
+def archive_cases(
+    store: AnyStore, workflow_id: str, dataset: str, case_ids: Sequence[str], *, undo: bool = False
+) -> list[str]:
+    """Keep cases from running, or let them run again. Returns those that this changed."""
+    stored = stored_dataset(store, workflow_id, dataset)
+    stored.require()
+    working = stored.working_set()
+    if unknown := [case_id for case_id in case_ids if case_id not in working.revs]:
+        raise InputError(
+            f"no case {case_id!r} in the stored dataset {dataset!r}"
+            + suggestion(case_id, working.revs)
+            for case_id in unknown
+        )
+    changed = [each for each in dict.fromkeys(case_ids) if (each in working.archived) == undo]
+    list(stored.each(lambda case_id: stored.set_archived(case_id, not undo), changed))
+    return changed
+
+
+def ensure_dataset_version(store: AnyStore, workflow_id: str, dataset: str) -> Version:
+    """The latest version if it pins the live cases as they are; otherwise the next, cut now."""
+    return cut_working_set(stored_dataset(store, workflow_id, dataset))
+
+
+def cut_version(store: AnyStore, workflow_id: str, dataset: str, note: str = "") -> Version:
+    """Cut the next version, whether or not anything changed."""
+    return cut_working_set(stored_dataset(store, workflow_id, dataset), note)
+
+
+def needs_legacy_migration(store: AnyStore) -> bool:
+    return migration.needs_migration(_opened(store).store)
+
+
+def migrate_legacy_layout(
+    store: AnyStore, workflow_id: str | None = None, *, on_progress: Progress | None = None
+) -> migration.Migrated:
+    """Copy what the first release wrote. `workflow_id` is for datasets that name no workflow."""
+    return migration.migrate(_opened(store).store, workflow_id, on_progress)
+
+
+def _opened(store: AnyStore) -> OpenedStore:
+    return store if isinstance(store, OpenedStore) else adopt_store(store, Path.cwd())

@@ -1,0 +1,116 @@
+"""Writing case files, without losing what someone typed in them."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pytest_cefeval.cases import Case
+from pytest_cefeval.datasets.checking import folded_id
+from pytest_cefeval.datasets.content import CASE_KEYS, case_fingerprint, stored_fingerprint
+from pytest_cefeval.datasets.jsontext import BadJson, encode_file, read_json
+from pytest_cefeval.datasets.local import (
+    case_files,
+    check_workflow,
+    dataset_name,
+    is_dataset,
+    read_bounded,
+    read_header,
+)
+from pytest_cefeval.datasets.repository import Progress
+from pytest_cefeval.errors import InputError, Problems
+from pytest_cefeval.names import name_problem
+
+
+@dataclass
+class Written:
+    folder: str
+    written: list[str] = field(default_factory=list)
+    unchanged: list[str] = field(default_factory=list)
+
+
+def write_json(path: Path, document: Any) -> None:
+    """In one step, so that a kill leaves no half a file, and a link is replaced, not followed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        unfinished.write_bytes(encode_file(document))
+        unfinished.replace(path)
+    except BaseException:
+        unfinished.unlink(missing_ok=True)
+        raise
+
+
+def write_case(folder: Path, case: Case) -> None:
+    if problem := name_problem("case id", case.id):
+        raise InputError(problem)
+    write_json(folder / "cases" / f"{case.id}.json", case.to_json())
+
+
+def case_in_file(case_id: str, path: Path) -> bytes:
+    """Its encoding; empty if the file is broken, or holds anything but that case."""
+    try:
+        document, compact = read_json(read_bounded(path))
+    except BadJson:
+        return b""
+    if not isinstance(document, dict) or document.keys() - CASE_KEYS:
+        return b""
+    return compact if str(document.get("id") or case_id) == case_id else b""
+
+
+def clashing_ids(case_ids: Iterable[str]) -> list[str]:
+    first: dict[str, str] = {}
+    return [
+        f"the ids {other!r} and {case_id!r} differ only by letter case, so on macOS and Windows "
+        "they are one file"
+        for case_id in case_ids
+        if (other := first.setdefault(folded_id(case_id), case_id)) != case_id
+    ]
+
+
+def check_destination(folder: Path) -> None:
+    """Refuse a folder that would share its name with a dataset file."""
+    if problem := name_problem("dataset name", folder.name):
+        raise InputError(problem)
+    for other in folder.parent.iterdir() if folder.parent.is_dir() else ():
+        if other.is_file() and is_dataset(other) and dataset_name(other) == folder.name:
+            raise InputError(
+                f"{other} is already the dataset {folder.name!r}, and case files need a folder; "
+                "move that file away, or choose another name or --dir"
+            )
+
+
+def add_cases(
+    folder: Path,
+    workflow_id: str,
+    cases: Sequence[Case],
+    *,
+    force: bool = False,
+    replaceable: Mapping[str, Case] | None = None,
+    progress: Progress | None = None,
+) -> Written:
+    """All or nothing. A file is replaced only by force, or if it holds its `replaceable` case."""
+    check_destination(folder)
+    check_workflow(folder, read_header(folder), workflow_id)
+    files, result, wanted = case_files(folder), Written(str(folder)), []
+    problems = Problems(clashing_ids([*files, *(case.id for case in cases)]))
+    for case in cases:
+        if case.id not in files:
+            wanted.append(case)
+            continue
+        held = stored_fingerprint(case.id, case_in_file(case.id, files[case.id]))
+        former = (replaceable or {}).get(case.id)
+        if held == case_fingerprint(case):
+            result.unchanged.append(case.id)
+        elif force or (former and held == case_fingerprint(former)):
+            wanted.append(case)
+        else:
+            problems.append(f"{files[case.id]} holds something else; --force writes over it")
+    problems.raise_if_any()
+    for done, case in enumerate(wanted, 1):
+        write_case(folder, case)
+        result.written.append(case.id)
+        if progress:
+            progress(done, len(wanted))
+    return result

@@ -1,0 +1,97 @@
+"""Runs of an experiment as cases, with chosen fields of their outputs as what is expected."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pytest_cefeval.cases import Case
+from pytest_cefeval.datasets.api import Any, stored_dataset
+from pytest_cefeval.datasets.casefiles import Written, add_cases
+from pytest_cefeval.datasets.repository import Progress
+from pytest_cefeval.errors import InputError
+from pytest_cefeval.evaluation.stored import cases_of
+from pytest_cefeval.experiments.catalog import Unreadable, read_run
+from pytest_cefeval.experiments.records import Experiment
+from pytest_cefeval.experiments.subject import Unit
+from pytest_cefeval.names import some_of, suggestion
+from pytest_cefeval.scoring.expectations import band
+from pytest_cefeval.scoring.values import MISSING, equal, lookup
+
+
+class Promoted(NamedTuple):
+    files: Written
+    # Case id -> why its run could not be used.
+    skipped: dict[str, str]
+
+
+def promote_runs(
+    store: AnyStore,
+    experiment: Experiment,
+    fields: Sequence[str],
+    dataset: str | None = None,
+    folder: Path | str = "datasets",
+    *,
+    case_ids: Sequence[str] = (),
+    repeat: int = 1,
+    force: bool = False,
+    on_progress: Progress | None = None,
+) -> Promoted:
+    """Write case files to `<folder>/<dataset>/`, by default the dataset that the experiment ran.
+
+    There a case keeps its other expectations, and one that it has is changed only by force.
+    """
+    if experiment.kind != "dataset":
+        raise InputError(f"{experiment.id} ran a suite; only the runs of a dataset can be promoted")
+    stored = stored_dataset(store, experiment.workflow_id, experiment.dataset)
+    ran = cases_of(stored.opened, experiment)
+    if unknown := [case_id for case_id in case_ids if case_id not in ran]:
+        raise InputError(
+            f"{experiment.id} has no case {each!r}{suggestion(each, ran)}" for each in unknown
+        )
+
+    def expectations(case_id: str) -> dict[str, Any] | str:
+        try:
+            run = read_run(stored.store, experiment, Unit(case_id, repeat))
+        except Unreadable as error:
+            return str(error)
+        if run is None or run.status != "completed":
+            return f"its run's status is {run.status}" if run else f"it has no repeat {repeat}"
+        values = {field: lookup(run.output, field) for field in fields}
+        for field, value in values.items():
+            if value is MISSING:
+                known = run.output if isinstance(run.output, dict) else ()
+                return f"its output has no field {field!r} (it has {some_of(known) or 'none'})"
+        return {field: _literally(value) for field, value in values.items()}
+
+    chosen = list(dict.fromkeys(case_ids or ran))
+    in_place = dataset in (None, experiment.dataset)
+    cases, skipped, replaceable = [], {}, {}
+    for case_id, found in zip(chosen, stored.each(expectations, chosen, on_progress), strict=True):
+        if isinstance(found, str):
+            skipped[case_id] = found
+            continue
+        case = ran[case_id]
+        cases.append(
+            replace(case, expected={**(case.expected or {}), **found} if in_place else found)
+        )
+        if in_place and not _contradicts(case, found):
+            replaceable[case_id] = case
+    if skipped and (case_ids or not cases):
+        raise InputError(
+            f"{case_id!r} cannot be promoted: {why}" for case_id, why in skipped.items()
+        )
+    destination = Path(folder, dataset or experiment.dataset)
+    added = add_cases(destination, stored.workflow_id, cases, force=force, replaceable=replaceable)
+    return Promoted(added, skipped)
+
+
+def _literally(value: Any) -> Any:
+    """An output is data, even where it looks like a band or a matcher."""
+    is_plain = not isinstance(value, dict | list) and not (isinstance(value, str) and band(value))
+    return value if is_plain else {"$eq": value}
+
+
+def _contradicts(case: Case, expected: dict[str, Any]) -> bool:
+    before = case.expected or {}
+    return any(field in before and not equal(before[field], new) for field, new in expected.items())
