@@ -1,7 +1,6 @@
 """A workflow behind a URL."""
 
 import json
-import math
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -34,14 +33,7 @@ class HttpTarget:
         }
         headers = {name: quote(value, safe="+=") for name, value in about.items() if value}
         reply = self._poster.post(input, headers, call_timeout_s, cancelled)
-        tokens, steps = _reported(reply, "X-Cef-Tokens"), _reported(reply, "X-Cef-Steps")
-        return Outcome(
-            self._output(reply),
-            tokens=None if tokens is None else round(tokens),
-            steps=None if steps is None else round(steps),
-            cost=_reported(reply, "X-Cef-Cost"),
-            duration_ms=reply.duration_ms,
-        )
+        return reply.outcome(self._output(reply))
 
     def close(self) -> None:
         self._poster.close()
@@ -57,11 +49,3 @@ class HttpTarget:
                 if says_json:
                     raise self._poster.error(reply, " with JSON that cannot be read") from None
         return redact(reply.text)
-
-
-def _reported(reply: Reply, header: str) -> float | None:
-    try:
-        number = float(reply.headers.get(header, ""))
-    except ValueError:
-        return None
-    return number if 0 <= number < math.inf else None

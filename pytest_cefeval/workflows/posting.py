@@ -4,12 +4,13 @@ import contextlib
 import http.client
 import io
 import json
+import math
 import random
 import socket
 import threading
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import urllib3
@@ -19,7 +20,7 @@ from pytest_cefeval.experiments.subject import CutShort
 from pytest_cefeval.limits import MAX_OUTPUT_BYTES
 from pytest_cefeval.text import one_line
 from pytest_cefeval.workflows.endpoint import Endpoint
-from pytest_cefeval.workflows.targets import TargetError, TargetTimeout
+from pytest_cefeval.workflows.targets import Outcome, TargetError, TargetTimeout
 
 MOST_TRIES = 8
 MOST_WAIT_S = 300.0
@@ -36,11 +37,28 @@ _DEFAULT_HEADERS = {
 
 @dataclass(slots=True)
 class Reply:
-    status: int
-    headers: Mapping[str, str]
-    text: str
+    status: int = 0
+    headers: Mapping[str, str] = field(default_factory=dict)
+    text: str = ""
     # Of this try alone.
-    duration_ms: float
+    duration_ms: float = 0
+
+    def outcome(self, output: Any = None) -> Outcome:
+        tokens, steps = self._reported("X-Cef-Tokens"), self._reported("X-Cef-Steps")
+        return Outcome(
+            output,
+            tokens=None if tokens is None else round(tokens),
+            steps=None if steps is None else round(steps),
+            cost=self._reported("X-Cef-Cost"),
+            duration_ms=self.duration_ms,
+        )
+
+    def _reported(self, header: str) -> float | None:
+        try:
+            number = float(self.headers.get(header, ""))
+        except ValueError:
+            return None
+        return number if 0 <= number < math.inf else None
 
 
 class Poster:
@@ -78,13 +96,13 @@ class Poster:
         said = reply.headers.get("Location", "").partition("?")[0] or reply.text.strip()
         # Redacted before it is clipped, or half a secret would survive.
         quoted = f": {one_line(self.endpoint.redact_error(said), 500)}" if said else ""
-        return TargetError(f"{self.endpoint.address} answered HTTP {reply.status}{trouble}{quoted}")
+        return self._failed(f"answered HTTP {reply.status}{trouble}{quoted}", reply)
 
     def close(self) -> None:
         self._pool.close()
 
     def _send(self, body: bytes, headers: Mapping[str, str], timeout_s: float) -> Reply:
-        started = time.perf_counter()
+        reply, data, started = Reply(), bytearray(), time.perf_counter()
         try:
             response = self._pool.urlopen(
                 "POST",
@@ -95,21 +113,23 @@ class Poster:
                 timeout=urllib3.Timeout(total=timeout_s),
                 preload_content=False,
             )
-            data = bytearray()
+            reply.status, reply.headers = response.status, response.headers
             for chunk in response.stream(_CHUNK_BYTES):
                 data += chunk
                 if len(data) > MAX_OUTPUT_BYTES:
                     response.close()
                     response.release_conn()
-                    most = f"{MAX_OUTPUT_BYTES // 2**20} MiB"
-                    raise TargetError(f"{self.endpoint.address} sent a reply of more than {most}")
+                    break
         except (HTTPError, OSError) as error:
-            raise self._failure(error) from None
-        duration_ms = (time.perf_counter() - started) * 1000
-        text = data.decode("utf-8-sig", "replace")
-        return Reply(response.status, response.headers, text, duration_ms)
+            reply.duration_ms = _elapsed_ms(started)
+            raise self._broken(error, reply) from None
+        reply.duration_ms = _elapsed_ms(started)
+        if len(data) > MAX_OUTPUT_BYTES:
+            raise self._failed(f"sent a reply of more than {MAX_OUTPUT_BYTES // 2**20} MiB", reply)
+        reply.text = data.decode("utf-8-sig", "replace")
+        return reply
 
-    def _failure(self, error: Exception) -> Exception:
+    def _broken(self, error: Exception, reply: Reply) -> Exception:
         cause = error.__cause__ or error.__context__ or error
         if isinstance(error, NewConnectionError):
             trouble = "could not be reached"
@@ -118,7 +138,17 @@ class Poster:
         else:
             trouble = "gave no whole reply"
         why = one_line(self.endpoint.redact_error(str(cause)), 300)
-        return TargetError(f"{self.endpoint.address} {trouble}: {why}")
+        return self._failed(f"{trouble}: {why}", reply)
+
+    def _failed(self, trouble: str, reply: Reply) -> TargetError:
+        error = TargetError(f"{self.endpoint.address} {trouble}")
+        # A call that failed may still have been paid for.
+        error.outcome = reply.outcome()
+        return error
+
+
+def _elapsed_ms(started: float) -> float:
+    return round((time.perf_counter() - started) * 1000, 3)
 
 
 def _pause_s(reply: Reply, tries: int) -> float:

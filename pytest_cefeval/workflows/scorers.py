@@ -56,8 +56,11 @@ class Grader:
     @property
     def names(self) -> list[str]:
         """Who scores besides the matchers: what a resume must not change."""
-        judge = [f"{RUBRIC_KEY}:{self.judge.config.model}"] if self.judge else []
-        return [*sorted(self.scorers), *judge]
+        return sorted(filter(None, [*self.scorers, self.judge_name]))
+
+    @property
+    def judge_name(self) -> str | None:
+        return f"{RUBRIC_KEY}:{self.judge.config.model}" if self.judge else None
 
     def problems(self, cases: Iterable[Case]) -> list[str]:
         """Why these cases cannot be graded."""
@@ -75,7 +78,10 @@ class Grader:
     def grade(
         self, case: Case, record: RunRecord, cancelled: threading.Event | None = None
     ) -> None:
-        """Fill in the scores, the verdict and the judge's cost. Assertion scores are kept."""
+        """Fill in the scores, the verdict and the judge's cost.
+
+        Of the scores that the record has, assertions are kept, and so is a verdict on this rubric.
+        """
         completed, metrics = record.status == "completed", record.metrics
         scores = score_fields(case.expected, record.output, self.result_fields) if completed else []
         if completed and self.scorers:
@@ -96,6 +102,13 @@ class Grader:
         record.passed = completed and verdict(scores)
 
     def _judged(self, case: Case, record: RunRecord, cancelled: threading.Event) -> Score:
+        for kept in record.scores:
+            if (
+                kept.scorer == JUDGE_SCORER
+                and kept.expected == case.rubric
+                and kept.passed is not None
+            ):
+                return kept
         score = Score(scorer=JUDGE_SCORER, key=RUBRIC_KEY, expected=case.rubric)
         if self.judge is None:
             score.reason = "no judge is configured"

@@ -102,6 +102,12 @@ def test_retrying_is_bounded(after, tries, message):
         assert len(server.requests) == tries
 
 
+def test_a_failed_call_keeps_what_it_cost():
+    with serving(reply("", 500, X_Cef_Cost=0.5)) as server, pytest.raises(TargetError) as raised:
+        perform(server.url)
+    assert raised.value.outcome.cost == 0.5
+
+
 def test_stopping_the_run_ends_a_pause():
     stopped = threading.Event()
     stopped.set()
