@@ -15,4 +15,4 @@ os.environ.update(
     CEF_EVAL_CREDENTIAL_CACHE="off",
 )
 
-pytest_plugins = ["tests.support.sandbox"]
+pytest_plugins = ["tests.support.sandbox", "tests.support.s3"]

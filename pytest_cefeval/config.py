@@ -52,6 +52,10 @@ class ModelConfig(Table):
 class AgentConfig(Table):
     command: list[str] | None = None
     models: list[str] | dict[str, ModelConfig] | None = None
+    # Further arguments for a built-in agent.
+    args: list[str] = []
+    # Variables that this agent may see although they are withheld by default.
+    pass_env: list[str] = []
 
 
 class Config(Table):

@@ -2,7 +2,7 @@
 
 import pkgutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ class Project:
     file: TomlFile | None = None
 
     @classmethod
-    def find(cls, *starts: Path) -> "Project":
+    def find(cls, *starts: Path, tolerated: list[str] | None = None) -> "Project":
         """The nearest project above any of `starts`; with none, defaults in the current folder."""
         for start in (*starts, Path.cwd()):
             for folder in (start.absolute(), *start.absolute().parents):
@@ -30,8 +30,13 @@ class Project:
                 if path.is_file() and b"cefeval" in path.read_bytes():
                     file = TomlFile(path)
                     if "cefeval" in file.data.get("tool", {}):
-                        return cls(folder, file.parse(Config, _TABLE), file)
+                        return cls(folder, file.parse(Config, _TABLE, tolerated), file)
         return cls(Path.cwd(), Config())
+
+    def with_workflow(self, workflow_id: str) -> "Project":
+        """For a workflow that is defined in code, and may not be in the config."""
+        workflows = {workflow_id: WorkflowConfig(), **self.config.workflows}
+        return replace(self, config=self.config.model_copy(update={"workflows": workflows}))
 
     def place(self, *keys: str) -> str:
         """`file:line` of a key below `[tool.cefeval]`."""

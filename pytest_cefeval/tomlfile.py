@@ -40,7 +40,10 @@ class TomlFile:
         line = self.text.count("\n", 0, position) + 1
         return f"{self.path}:{line}"
 
-    def parse(self, model: type[Model], table: KeyPath = ()) -> Model:
+    def parse(
+        self, model: type[Model], table: KeyPath = (), tolerated: list[str] | None = None
+    ) -> Model:
+        """With `tolerated`, problems are added to it and their keys are left out."""
         data: Any = self.data
         for key in table:
             data = data[key]
@@ -57,7 +60,21 @@ class TomlFile:
                     reason = error["msg"].removeprefix("Value error, ")
                     message = f"{'.'.join(map(str, keys or table))}: {reason}"
                 problems.append(f"{self.place([*table, *keys])}: {message}")
-            raise InputError(problems) from None
+            if tolerated is None or not all(_drop(data, e["loc"]) for e in invalid.errors()):
+                raise InputError(problems) from None
+            tolerated += problems
+            return self.parse(model, table, tolerated)
+
+
+def _drop(table: Any, keys: KeyPath) -> bool:
+    """Remove the innermost key on the path. False if the path does not start in a table."""
+    if not (keys and isinstance(table, dict)):
+        return False
+    inner = table.get(keys[0])
+    if isinstance(inner, dict) and len(keys) > 1 and keys[1] in inner:
+        return _drop(inner, keys[1:])
+    table.pop(keys[0], None)
+    return True
 
 
 def _keys_at(annotation: Any, keys: KeyPath) -> list[str]:

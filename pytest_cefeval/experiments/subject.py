@@ -61,6 +61,8 @@ class Subject(ABC):
     name: str
     # `workflows/<workflow>` or `tasks/<task>`.
     scope: str
+    # The `cef_case` test function that is the workflow, if one is.
+    function: str | None = None
     # Repeat-major.
     units: Sequence[Unit]
     cases: Mapping[str, Case]
@@ -79,8 +81,18 @@ class Subject(ABC):
     def execute(self, call: Call) -> RunRecord:
         """Run and score one unit. The runner fills in the record's attempt, context and times."""
 
+    def failure(self, unit: Unit, error: str) -> RunRecord:
+        """The record of a unit that could not be run at all."""
+        return RunRecord(
+            case_id=unit.case_id, repeat=unit.repeat, status="failed", error=error, passed=False
+        )
+
     def provider(self, unit: Unit) -> Provider | None:
         """None for units that share the `concurrency` limit."""
+        return None
+
+    def route(self, experiment_id: str) -> Callable[[], None] | None:
+        """Send the experiment's calls to the right version. Returns what undoes that, if needed."""
         return None
 
     def close(self) -> None:  # noqa: B027

@@ -54,12 +54,17 @@ class WorkflowTarget(Protocol):
 class TargetError(Exception):
     """The run failed; the message is recorded as it stands."""
 
+    # What the run had produced before it failed, if anything.
+    outcome: Outcome | None = None
+
 
 class TargetTimeout(Exception):
     """The run passed its time limit."""
 
 
 class Target(Protocol):
+    """One with a true `keeps_time` attribute ends by itself at the limit, so needs no watching."""
+
     def perform(
         self, input: Any, context: RunContext, call_timeout_s: float, cancelled: threading.Event
     ) -> Outcome: ...
@@ -80,7 +85,7 @@ class FunctionTarget:
     def __init__(self, function: Callable[..., Any]) -> None:
         """Raises TypeError if the function cannot be called with an input."""
         self.function = function
-        self.is_async = inspect.iscoroutinefunction(function)
+        self.keeps_time = inspect.iscoroutinefunction(function)
         try:
             signature = inspect.signature(function)
         except ValueError:  # some built-ins have none

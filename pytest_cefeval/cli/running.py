@@ -1,0 +1,102 @@
+"""Commands that run evals, which they do by calling pytest."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from pytest_cefeval.cli.common import Invocation, command
+from pytest_cefeval.flags import FLAGS, Flag
+
+_PASS_ON = {"ignore_unknown_options": True}
+
+
+def _pytest_options(kind: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """The `--cef-*` options that apply to that kind of eval, without their prefix."""
+
+    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        for flag in reversed([flag for flag in FLAGS if kind in flag.commands]):
+            click.option(
+                f"--{flag.name}",
+                flag.key,
+                metavar=flag.metavar,
+                is_flag=flag.metavar is None,
+                multiple=flag.repeatable,
+                help=flag.help,
+            )(function)
+        return click.argument("pytest_args", nargs=-1, type=click.UNPROCESSED)(function)
+
+    return decorate
+
+
+@command(context_settings=_PASS_ON)
+@click.argument("dataset")
+@_pytest_options("run")
+def run(invocation: Invocation, dataset: str, pytest_args: Sequence[str], **options: Any) -> None:
+    """Run a dataset as an experiment.
+
+    Any further arguments, such as `-k refund` or `-n 4`, go to pytest.
+    """
+    _call_pytest(invocation, [f"--cef-dataset={dataset}", *pytest_args], options)
+
+
+@command("eval", context_settings=_PASS_ON)
+@click.option("--suite", "suites", metavar="NAME", multiple=True, required=True, help="Or a path.")
+@_pytest_options("eval")
+def eval_(
+    invocation: Invocation, suites: Sequence[str], pytest_args: Sequence[str], **options: Any
+) -> None:
+    """Run a suite of coding-agent cells as an experiment.
+
+    Any further arguments go to pytest.
+    """
+    _call_pytest(invocation, [*(f"--cef-suite={name}" for name in suites), *pytest_args], options)
+
+
+def _spelled(flag: Flag, value: Any) -> list[str]:
+    if flag.metavar is None:
+        return [f"--cef-{flag.name}"] if value else []
+    values = value or () if flag.repeatable else [value]
+    return [f"--cef-{flag.name}={each}" for each in values if each is not None]
+
+
+def _call_pytest(invocation: Invocation, args: list[str], options: dict[str, Any]) -> None:
+    import pytest
+
+    from pytest_cefeval.plugin.host import Host
+
+    store = invocation.store_options
+    options |= {"store": store.location, "endpoint": store.endpoint}
+    args += [word for flag in FLAGS for word in _spelled(flag, options.get(flag.key))]
+    # Not as arguments, which the resume command repeats.
+    for variable, value in (("CEF_EVAL_KEY", store.access_key), ("CEF_EVAL_SECRET", store.secret)):
+        if value:
+            os.environ[variable] = value
+    host = Host(invocation.tasks)
+    with os.fdopen(os.dup(1), "w") as stdout:
+        if invocation.as_json:
+            os.dup2(2, 1)  # whatever pytest or a target prints must stay out of the JSON
+        code = pytest.main(args, plugins=[host])
+        sys.stdout.flush()
+        if invocation.as_json and host.results is not None:
+            print(json.dumps(host.results, indent=2), file=stdout)
+    sys.exit(int(code))
+
+
+@command()
+def upload(invocation: Invocation) -> None:
+    """Deliver the records that wait in the local spool."""
+    from pytest_cefeval.evaluation.upload import upload_spool
+
+    uploaded, location = upload_spool(invocation.opened), invocation.opened.location
+    metas = [meta.model_dump(mode="json") for meta in uploaded.experiments]
+    invocation.output(
+        {"delivered": uploaded.files, "experiments": metas},
+        [
+            f"delivered {uploaded.files:,} files to {location}",
+            *(f"{meta.id} is {meta.status}" for meta in uploaded.experiments),
+        ],
+    )

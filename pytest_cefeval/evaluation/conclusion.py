@@ -1,0 +1,143 @@
+"""The end of a run: close each experiment, compare it, apply the gates, and say what happened."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from pytest_cefeval.cases import Case
+from pytest_cefeval.errors import CefError
+from pytest_cefeval.evaluation.execution import Execution, Tally, pin_is_spare, release_pin
+from pytest_cefeval.evaluation.publishing import Published, close_experiment
+from pytest_cefeval.evaluation.setting import Setting
+from pytest_cefeval.evaluation.stored import find_baseline, with_cases
+from pytest_cefeval.experiments.gates import gate_failures
+from pytest_cefeval.experiments.keys import experiment_prefix
+from pytest_cefeval.experiments.recorder import deliver_spool
+from pytest_cefeval.experiments.records import Experiment, RunRecord
+from pytest_cefeval.experiments.results import Results
+from pytest_cefeval.reports.terminal import Line, closing_summary
+
+
+@dataclass
+class Conclusion:
+    published: list[Published] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)
+    failed_gates: list[str] = field(default_factory=list)
+    # Whether some records are nowhere but in `lines`.
+    lost: bool = False
+    # Whether a resume would have something to do.
+    resumable: bool = False
+
+
+def conclude_execution(execution: Execution) -> Conclusion:
+    """For runs that were made in this process, whose records and cases are at hand."""
+    conclusion, interrupted = Conclusion(), execution.runner.interrupted
+    for subject, recorder in execution.recorders.items():
+        tally, known = execution.tally(subject), recorder.records.copy()
+        _conclude(conclusion, execution.setting, tally, interrupted, known, subject.cases)
+    execution.close()
+    return _with_store_lines(conclusion, execution.setting)
+
+
+def conclude_workers(setting: Setting, tallies: Iterable[Tally], interrupted: bool) -> Conclusion:
+    """For runs that were made elsewhere: everything is read from the store."""
+    merged: dict[str, Tally] = {}
+    for tally in tallies:
+        prefix = experiment_prefix(Experiment.model_validate(tally.meta))
+        if merged.setdefault(prefix, tally) is not tally:
+            merged[prefix].add(tally)
+    conclusion = Conclusion()
+    for _, tally in sorted(merged.items()):
+        if not tally.meta["live"] and pin_is_spare(setting, tally):
+            tally.notes += release_pin(lambda tally=tally: _unpin(setting, tally))  # type: ignore[misc]
+        _conclude(conclusion, setting, tally, interrupted, {}, None)
+    return _with_store_lines(conclusion, setting)
+
+
+def _unpin(setting: Setting, tally: Tally) -> None:
+    # The workers' release functions ended with them; pinning again gets one.
+    if release := setting.workflow(tally.meta["workflowId"]).pin(tally.meta["id"]):
+        release()
+
+
+def _conclude(
+    conclusion: Conclusion,
+    setting: Setting,
+    tally: Tally,
+    interrupted: bool,
+    known: Mapping[str, RunRecord],
+    cases: Mapping[str, Case] | None,
+) -> None:
+    options, notes = setting.options, list(tally.notes)
+
+    def complete(results: Results) -> Results | None:
+        if cases is None:
+            with_cases(setting.opened, results)
+        else:
+            results.cases = cases
+        try:
+            return find_baseline(setting.opened, results.meta, options.baselines)
+        except CefError as error:
+            notes.append(f"not compared with a baseline: {error}")
+            return None
+
+    published = close_experiment(
+        setting.store,
+        Experiment.model_validate(tally.meta),
+        known,
+        complete,
+        unfinished="interrupted" if interrupted else "partial",
+        shard=f"{options.shard[0]}-a{tally.attempt}" if options.shard else None,
+    )
+    results, comparison = published.results, published.comparison
+    if options.baselines and comparison is None:
+        notes.append(f"{', '.join(options.baselines)} gives no baseline for {results.meta.dataset}")
+    if published.error:
+        notes.append(
+            f"the summary is not in the store, and counts only the runs at hand: {published.error}"
+        )
+    notes += [f"{count:,} not run: {reason}" for reason, count in tally.not_run.items()]
+    lines = closing_summary(results, comparison)
+    if tally.replayed or (tally.attempt > 1 and not options.shard):
+        resumed = f"attempt {tally.attempt}: {tally.replayed:,} replayed, {tally.called:,} called"
+        lines.append(Line(f"resumed as {resumed}", None))
+    lines += [Line(note, "warn") for note in dict.fromkeys(notes)]
+    if not published.error:
+        report = f"{setting.opened.location}/{experiment_prefix(results.meta)}report.html"
+        lines.append(Line(f"report: {report}", None))
+    if tally.unsaved:
+        lines.append(Line("NOT SAVED ANYWHERE; store each record under its key:", "bad"))
+        lines += [Line(f"{key} {record}", None) for key, record in tally.unsaved.items()]
+    conclusion.published.append(published)
+    conclusion.lines += [*lines, Line("", None)]
+    conclusion.lost |= bool(tally.unsaved)
+    conclusion.resumable |= results.meta.status != "completed" and (
+        interrupted or bool(tally.not_run or published.error)
+    )
+    if not options.shard:
+        conclusion.failed_gates += gate_failures(
+            results, comparison, options.fail_under, options.fail_on_regression
+        )
+
+
+def _with_store_lines(conclusion: Conclusion, setting: Setting) -> Conclusion:
+    options, store, lines = setting.options, setting.store, conclusion.lines
+    gated = options.fail_under is not None or options.fail_on_regression
+    deliver_spool(store, setting.opened)
+    lines.append(Line(f"store: {setting.opened.location}", None))
+    if waiting := store.spooled():
+        runs = sum("/runs/" in key for key in waiting)
+        spool = setting.opened.state_path("spool")
+        lines += [
+            Line(f"the store could not be written: {store.error}", "bad"),
+            Line(f"{runs:,} run records wait in the local spool, {spool}", "bad"),
+            Line("`cefeval upload`, or a resume, delivers them", "bad"),
+        ]
+    if options.shard and setting.opened.is_default:
+        advice = "shards on other machines cannot see it; give them all one --cef-store"
+        lines.append(Line(f"this is the default store: {advice}", "warn"))
+    if options.shard and gated:
+        lines.append(Line("a shard applies no gate; use `cefeval compare` after the last", "warn"))
+    elif gated and not conclusion.published:
+        conclusion.failed_gates.append("no eval ran, so there is nothing to judge")
+    lines += [Line(f"GATE FAILED: {reason}", "bad") for reason in conclusion.failed_gates]
+    return conclusion

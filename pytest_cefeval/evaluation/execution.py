@@ -1,0 +1,195 @@
+"""The runs that one process makes: beginning their experiments, and bringing them to rest."""
+
+import contextlib
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_cefeval.errors import StoreError, describe_exception
+from pytest_cefeval.evaluation.interrupts import Interrupts
+from pytest_cefeval.evaluation.publishing import count_runs
+from pytest_cefeval.evaluation.setting import Setting
+from pytest_cefeval.experiments.attempts import git_commit, last_attempt
+from pytest_cefeval.experiments.lanes import Job, Lane, weigh_suspicion
+from pytest_cefeval.experiments.recorder import Recorder, Recording, deliver_spool
+from pytest_cefeval.experiments.records import Experiment
+from pytest_cefeval.experiments.runner import Runner
+from pytest_cefeval.experiments.subject import Subject, Unit
+
+
+@dataclass
+class Tally:
+    """What a process did for one experiment, in plain values that can cross to the controller."""
+
+    meta: dict[str, Any]
+    attempt: int
+    # Whether an earlier attempt may be running still.
+    overlaps: bool
+    called: int = 0
+    replayed: int = 0
+    # Reason -> runs.
+    not_run: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    # Key -> record, for those that nothing would store.
+    unsaved: dict[str, str] = field(default_factory=dict)
+
+    def add(self, other: "Tally") -> None:
+        self.attempt = max(self.attempt, other.attempt)
+        self.overlaps |= other.overlaps
+        self.called += other.called
+        self.replayed += other.replayed
+        self.not_run = Counter(self.not_run) + Counter(other.not_run)
+        self.notes = list(dict.fromkeys(self.notes + other.notes))
+        self.unsaved |= other.unsaved
+
+
+class Execution:
+    def __init__(
+        self,
+        setting: Setting,
+        experiment_ids: Mapping[Subject, str],
+        on_over: Callable[[Job], None],
+        *,
+        in_worker: bool = False,
+    ) -> None:
+        self.setting, self._ids, self._in_worker = setting, experiment_ids, in_worker
+        # Among xdist workers, --cef-jobs is kept by the number of groups.
+        self.runner = Runner(on_over, providers_at_once=1 if in_worker else setting.options.jobs)
+        self.recorders: dict[Subject, Recorder] = {}
+        self.jobs: dict[tuple[Subject, Unit], Job] = {}
+        self.interrupts = Interrupts(self.runner.interrupt)
+        self._releases: dict[Subject, Callable[[], None]] = {}
+        self._notes: dict[Subject, list[str]] = {subject: [] for subject in experiment_ids}
+        self._settled = False
+        options = setting.options
+        self._recording = Recording(
+            setting.opened,
+            setting.store,
+            setting.session,
+            git_commit(setting.project.root),
+            named=options.experiment_id is not None,
+            retry_errors=options.retry_errors,
+            max_cost=options.max_cost,
+        )
+
+    def recorder(self, subject: Subject) -> Recorder:
+        """Begins the subject's experiment the first time."""
+        if subject not in self.recorders:
+            deliver_spool(self.setting.store, self.setting.opened)
+            # Before anything is written, since the target may refuse the version.
+            if release := subject.route(self._ids[subject]):
+                self._releases[subject] = release
+            recorder = Recorder(subject, self._ids[subject], self._recording)
+            self.recorders[subject] = recorder
+            began_at, now = recorder.meta.git_commit, self._recording.git_commit
+            if began_at and now and began_at != now:
+                self._notes[subject].append(
+                    f"the git commit changed since it began, from {began_at[:10]} to {now[:10]}"
+                )
+        return self.recorders[subject]
+
+    def job(self, subject: Subject, unit: Unit) -> Job:
+        if (subject, unit) not in self.jobs:
+            self.jobs[subject, unit] = Job(self.recorder(subject), unit)
+        return self.jobs[subject, unit]
+
+    def start(self, work: Iterable[tuple[Subject, Unit]], width: int) -> list[Job]:
+        """Cases share one lane of that width; cells get a lane for each provider.
+
+        At concurrency 1 the cases get no lane, and run on the main thread as they are waited for.
+        """
+        by_provider: dict[str | None, list[Job]] = {}
+        widths: dict[str | None, int] = {None: width}
+        for subject, unit in dict.fromkeys(work):
+            provider = subject.provider(unit)
+            by_provider.setdefault(provider and provider.name, []).append(self.job(subject, unit))
+            if provider:  # suites that share a provider keep to the stricter limit
+                widths[provider.name] = min(provider.width, widths.get(provider.name, 1 << 30))
+        jobs = [job for each in by_provider.values() for job in each]
+        if self.setting.concurrency == 1 and threading.current_thread() is threading.main_thread():
+            self.keep_here(by_provider.pop(None, []))
+        self.runner.start(
+            Lane(each, widths[name], for_provider=name is not None)
+            for name, each in by_provider.items()
+        )
+        return jobs
+
+    @staticmethod
+    def keep_here(jobs: list[Job]) -> None:
+        weigh_suspicion(jobs)
+        for job in jobs:
+            job.runs_here = True
+
+    def settle(self, say: Callable[[str], None] = lambda _: None) -> None:
+        """Start nothing more, and let what is in flight be saved."""
+        if self._settled:
+            return
+        runner = self.runner
+        runner.stop("the run was stopped")
+        if not runner.interrupted:
+            runner.drain()
+        runner.cancel_agents()
+        grace_s = self.setting.project.config.interrupt_grace_ms / 1000
+        deadline = time.monotonic() + grace_s
+        if runner.in_flight:
+            say(
+                f"waiting up to {grace_s:g} s for {runner.in_flight} runs; Ctrl-C again to stop now"
+            )
+        while runner.in_flight and not self.interrupts.hurry and time.monotonic() < deadline:
+            runner.drain(0.05)
+        self._settled = True
+        runner.close()
+        for subject in self._ids:
+            subject.close()
+        for recorder in self.recorders.values():
+            recorder.save_unsaved()
+        deliver_spool(self.setting.store, self.setting.opened)
+        if self._in_worker:
+            return  # other workers may need the pins yet
+        for subject, release in self._releases.items():
+            begun = subject in self.recorders
+            if not begun or pin_is_spare(self.setting, self.tally(subject)):
+                self._notes[subject] += release_pin(release)
+
+    def tally(self, subject: Subject) -> Tally:
+        recorder = self.recorders[subject]
+        jobs = [job for job in self.jobs.values() if job.recorder is recorder]
+        replayed = sum(job.replayed for job in jobs)
+        stopped = self.runner.stop_reason or ""
+        not_run = Counter(job.not_run or stopped for job in jobs if job.record is None)
+        return Tally(
+            recorder.meta.model_dump(mode="json"),
+            recorder.attempt,
+            recorder.opening.overlaps,
+            called=len(jobs) - replayed - not_run.total(),
+            replayed=replayed,
+            not_run=dict(not_run),
+            notes=self._notes[subject],
+            unsaved={key: data.decode() for key, data in recorder.unsaved.items()},
+        )
+
+    def close(self) -> None:
+        for recorder in self.recorders.values():
+            is_whole = len(recorder.records) == recorder.meta.planned_runs and not recorder.unsaved
+            recorder.journal.close(completed=is_whole)
+
+
+def pin_is_spare(setting: Setting, tally: Tally) -> bool:
+    """Whether no other shard or resume can still be sending runs to the pinned version."""
+    meta = Experiment.model_validate(tally.meta)
+    alone = not (setting.options.shard or tally.overlaps)
+    with contextlib.suppress(StoreError):
+        alone = alone and last_attempt(setting.store, meta) <= tally.attempt
+        return alone or count_runs(setting.store, meta) >= (meta.planned_runs or 0)
+    return alone
+
+
+def release_pin(release: Callable[[], None]) -> list[str]:
+    try:
+        release()
+    except Exception as error:
+        return [f"the version pin could not be released: {describe_exception(error)}"]
+    return []

@@ -1,0 +1,38 @@
+"""Ctrl-C and SIGTERM: the first stops the run, the second stops waiting for calls in flight."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator
+
+_USUAL = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+
+
+class Interrupts:
+    def __init__(self, on_first: Callable[[], None]) -> None:
+        self._on_first = on_first
+        self.seen = self.hurry = False
+
+    def _handle(self, number: int, _: object) -> None:
+        if not self.seen:
+            self.seen = True
+            self._on_first()
+            raise KeyboardInterrupt
+        # CI systems follow SIGINT with SIGTERM as a matter of course; that is nobody's impatience.
+        if number == signal.SIGINT:
+            if self.hurry:
+                raise KeyboardInterrupt
+            self.hurry = True
+
+    @contextlib.contextmanager
+    def handled(self) -> Iterator[None]:
+        on_main = threading.current_thread() is threading.main_thread()
+        # A handler that the host program set, or an order to ignore the signal, stays.
+        taken = [n for n, usual in _USUAL.items() if on_main and signal.getsignal(n) == usual]
+        for number in taken:
+            signal.signal(number, self._handle)
+        try:
+            yield
+        finally:
+            for number in taken:
+                signal.signal(number, _USUAL[number])

@@ -1,0 +1,112 @@
+"""Stored experiments with their cases, and the baseline that goes with an experiment."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pytest_cefeval.cases import Case
+from pytest_cefeval.datasets.repository import StoredDataset
+from pytest_cefeval.datasets.selection import reopen
+from pytest_cefeval.errors import CefError, InputError, Problems
+from pytest_cefeval.experiments.catalog import (
+    LATEST,
+    experiment_ids,
+    list_experiments,
+    read_meta,
+    read_results,
+)
+from pytest_cefeval.experiments.keys import scope_of
+from pytest_cefeval.experiments.records import Experiment
+from pytest_cefeval.experiments.results import Results
+from pytest_cefeval.experiments.subject import Subject
+from pytest_cefeval.names import suggestion
+from pytest_cefeval.store.opening import OpenedStore
+
+
+def cases_of(opened: OpenedStore, meta: Experiment) -> Mapping[str, Case]:
+    if meta.kind == "suite":
+        return {}
+    dataset = StoredDataset(opened, meta.workflow_id, meta.dataset)
+    selection = reopen(dataset, meta.id, meta.dataset_version, meta.drafts, meta.omitted)
+    return {case.id: case for case in selection.cases}
+
+
+def with_cases(opened: OpenedStore, results: Results) -> Results:
+    """The runs are worth showing even if the cases cannot be read."""
+    try:
+        results.cases = cases_of(opened, results.meta)
+    except CefError as error:
+        results.unreadable.append(f"the cases of {results.meta.id} cannot be read: {error}")
+    return results
+
+
+def load_results(opened: OpenedStore, meta: Experiment) -> Results:
+    return with_cases(opened, read_results(opened.store, meta))
+
+
+def find_baseline(
+    opened: OpenedStore, meta: Experiment, named: str | Sequence[str] | None
+) -> Results | None:
+    """The first of `named` that ran what `meta` did; else the stored baseline, if that did."""
+    scope, ran = scope_of(meta), (meta.dataset, meta.subject)
+    for name in [named] if isinstance(named, str) else named or ():
+        for candidate in _candidates(opened, name, scope):
+            other = candidate.meta if isinstance(candidate, Results) else candidate
+            if (other.dataset, other.subject) == ran and other.kind == meta.kind:
+                if isinstance(candidate, Results):
+                    return candidate
+                if other.id != meta.id:
+                    return load_results(opened, other)
+    stored_id = _stored_baseline_id(opened, meta)
+    if stored_id in (None, meta.id):
+        return None
+    stored = read_meta(opened.store, scope, str(stored_id))
+    if stored is None:
+        raise InputError(f"the stored baseline of {meta.dataset}, {stored_id}, is not in the store")
+    return load_results(opened, stored) if stored.subject == meta.subject else None
+
+
+def _stored_baseline_id(opened: OpenedStore, meta: Experiment) -> str | None:
+    folder = "suites" if meta.kind == "suite" else "datasets"
+    key = f"{scope_of(meta)}/{folder}/{meta.dataset}/header.json"
+    try:
+        return json.loads(opened.store.get(key) or "{}").get("baselineId") or None
+    except (ValueError, AttributeError):
+        raise InputError(f"{key} cannot be read") from None
+
+
+def _candidates(opened: OpenedStore, name: str, scope: str) -> Sequence[Experiment | Results]:
+    """What a baseline's name may stand for, the best first."""
+    store = opened.store
+    if name == LATEST:
+        metas, _ = list_experiments(store, scope)
+        return [meta for meta in reversed(metas) if meta.status == "completed"]
+    if Path(name).is_file():
+        from pytest_cefeval.experiments.export import read_export
+
+        return [read_export(Path(name))]
+    ids = [each for each in experiment_ids(store, scope) if f"{each}.".startswith(f"{name}.")]
+    return [meta for each in ids if (meta := read_meta(store, scope, each))]
+
+
+def check_baselines(opened: OpenedStore, named: Sequence[str], subjects: Sequence[Subject]) -> None:
+    """Refuse, before anything is paid for, a baseline that would apply to nothing."""
+    problems = Problems()
+    running = {(subject.name, subject.function) for subject in subjects}
+    scopes = {subject.scope for subject in subjects}
+    for name in named:
+        if name == LATEST or not subjects:
+            continue
+        with problems.gather():
+            found = [each for scope in scopes for each in _candidates(opened, name, scope)]
+            metas = [each.meta if isinstance(each, Results) else each for each in found]
+            if not metas:
+                known = [each for scope in scopes for each in experiment_ids(opened.store, scope)]
+                raise InputError(
+                    f"baseline {name!r} is neither a file nor an experiment of "
+                    f"{' or '.join(sorted(scopes))} in {opened.location}{suggestion(name, known)}"
+                )
+            if running.isdisjoint((meta.dataset, meta.subject) for meta in metas):
+                ran = metas[0].subject or metas[0].dataset
+                raise InputError(f"baseline {name!r} ran {ran}, which is not part of this run")
+    problems.raise_if_any()

@@ -1,0 +1,59 @@
+"""What an experiment has spent, across attempts, workers and shards."""
+
+import contextlib
+import os
+import threading
+from collections import Counter
+from collections.abc import Iterable
+
+from pytest_cefeval.errors import StoreError
+from pytest_cefeval.experiments.records import RunRecord
+from pytest_cefeval.store.bulk import overlapped
+from pytest_cefeval.store.protocol import EvalStore
+
+# Sums of prices such as 0.1 fall a hair short of the round figure that they stand for.
+_ROUNDING = 1e-9
+
+
+class Budget:
+    """Each process keeps its running total at `spend/<attempt>-<writer>`, and reads the others'."""
+
+    def __init__(
+        self, limit: float, store: EvalStore, prefix: str, recorded: Iterable[RunRecord]
+    ) -> None:
+        self._limit, self._store, self._prefix = limit, store, prefix + "spend/"
+        self._writer = os.urandom(6).hex()
+        self._lock = threading.Lock()
+        self._totals: dict[str, float] = {}
+        self._costless: str | None = None
+        # Earlier attempts may have run with no budget, and so have left no totals.
+        self._recorded: dict[int, float] = Counter()
+        for record in recorded:
+            self._recorded[record.attempt] += record.spent
+
+    def add(self, record: RunRecord) -> None:
+        if record.status == "completed" and record.metrics.cost is None and not record.fault:
+            self._costless = record.case_id
+        if record.spent:
+            key = f"{self._prefix}{record.attempt}-{self._writer}"
+            with self._lock, contextlib.suppress(StoreError):
+                self._totals[key] = self._totals.get(key, 0) + record.spent
+                self._store.put(key, repr(self._totals[key]).encode())
+
+    def reason_to_stop(self) -> str | None:
+        if self._costless:
+            return f"the budget cannot be kept: the run of {self._costless} reported no cost"
+        if (spent := self._spent()) >= self._limit - _ROUNDING:
+            return f"the budget of ${self._limit:g} is used up (${spent:.6g} spent)"
+        return None
+
+    def _spent(self) -> float:
+        with contextlib.suppress(StoreError):  # go by the totals last seen
+            keys = [key for key in self._store.list(self._prefix) if not key.endswith(self._writer)]
+            for key, data in zip(keys, overlapped(self._store, self._store.get, keys), strict=True):
+                self._totals[key] = max(float(data or 0), self._totals.get(key, 0))
+        by_attempt: dict[int, float] = Counter()
+        for key, total in self._totals.copy().items():
+            by_attempt[int(key.removeprefix(self._prefix).partition("-")[0])] += total
+        attempts = {*by_attempt, *self._recorded}
+        return sum(max(by_attempt[attempt], self._recorded[attempt]) for attempt in attempts)

@@ -1,0 +1,47 @@
+"""Where an experiment lives in a store, and the names derived from its id."""
+
+import hashlib
+import os
+import time
+
+from pytest_cefeval.experiments.records import Experiment
+from pytest_cefeval.experiments.subject import Unit
+
+SCOPE_ROOTS = {"dataset": "workflows", "suite": "tasks"}
+_DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
+
+
+def new_experiment_id() -> str:
+    """`exp-<time>-<random>`, which sorts by time."""
+    millis, chance = time.time_ns() // 1_000_000, int.from_bytes(os.urandom(8))
+    return f"exp-{_base36(millis, 8)}-{_base36(chance, 6)}"
+
+
+def _base36(number: int, width: int) -> str:
+    return "".join(_DIGITS[number // 36**place % 36] for place in reversed(range(width)))
+
+
+def scope_of(meta: Experiment) -> str:
+    return f"{SCOPE_ROOTS[meta.kind]}/{meta.workflow_id}"
+
+
+def prefix_in(scope: str, experiment_id: str) -> str:
+    return f"{scope}/experiments/{experiment_id}/"
+
+
+def experiment_prefix(meta: Experiment) -> str:
+    return prefix_in(scope_of(meta), meta.id)
+
+
+def run_key(prefix: str, unit: Unit) -> str:
+    return f"{prefix}runs/{unit.case_id}.{unit.repeat}.json"
+
+
+def superseded_key(key: str, data: bytes) -> str:
+    """Where a record that lost its place at the run key `key` is kept."""
+    prefix, _, name = key.removesuffix(".json").rpartition("/runs/")
+    return f"{prefix}/superseded/{name}.{hashlib.sha256(data).hexdigest()[:12]}.json"
+
+
+def context_prefix(experiment_id: str) -> str:
+    return f"eval-{experiment_id}-"

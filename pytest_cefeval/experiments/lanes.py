@@ -1,0 +1,91 @@
+"""Runs in waiting, and the order in which they start."""
+
+import threading
+from collections import deque
+from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
+
+from pytest_cefeval.experiments.journal import Suspicion
+from pytest_cefeval.experiments.keys import run_key
+from pytest_cefeval.experiments.recorder import Recorder
+from pytest_cefeval.experiments.records import RunRecord
+from pytest_cefeval.experiments.subject import Unit
+
+MAX_PRINTED_CHARACTERS = 4000
+
+
+class Job:
+    """A unit of an experiment, and what became of it."""
+
+    __slots__ = (
+        "is_over",
+        "key",
+        "not_run",
+        "printed",
+        "record",
+        "recorder",
+        "replayed",
+        "runs_here",
+        "suspicion",
+        "unit",
+    )
+
+    def __init__(self, recorder: Recorder, unit: Unit) -> None:
+        self.recorder, self.unit, self.key = recorder, unit, run_key(recorder.prefix, unit)
+        self.suspicion = Suspicion.NONE
+        self.printed = ""
+        self.is_over = self.replayed = False
+        # True for a job in no lane, which runs on the thread that waits for it.
+        self.runs_here = False
+        # When the job is over, it has either a record, in brief, or a reason why it did not run.
+        self.record: RunRecord | None = None
+        self.not_run: str | None = None
+
+    def print(self, text: str) -> None:
+        self.printed = (self.printed + text[-MAX_PRINTED_CHARACTERS:])[-MAX_PRINTED_CHARACTERS:]
+
+
+# The job on whose behalf code is running, so that what it prints can be kept with that job.
+current_job: ContextVar[Job | None] = ContextVar("current_job", default=None)
+
+
+def weigh_suspicion(jobs: Sequence[Job]) -> None:
+    """Mark the jobs that were in flight when a process died."""
+    for recorder in {job.recorder for job in jobs}:
+        if suspects := recorder.journal.suspects():
+            own = [job for job in jobs if job.recorder is recorder]
+            for job in own:
+                job.suspicion = suspects.get(job.key.rpartition("/")[2], Suspicion.NONE)
+            if any(job.suspicion is Suspicion.STRONG for job in own):
+                recorder.renew_attempt()
+
+
+class Lane:
+    """Jobs in order, of which up to `width` run at once."""
+
+    def __init__(self, jobs: Iterable[Job], width: int, *, for_provider: bool = False) -> None:
+        self.jobs, self.width, self.for_provider = list(jobs), width, for_provider
+        weigh_suspicion(self.jobs)
+        in_order = sorted(self.jobs, key=lambda job: job.suspicion)
+        self._together = deque(job for job in in_order if job.suspicion < Suspicion.STRONG)
+        self._alone = deque(job for job in in_order if job.suspicion >= Suspicion.STRONG)
+        self.slots = self._slots_left = max(1, min(width, len(self._together)))
+        self._lock = threading.Lock()
+
+    def take(self) -> Job | None:
+        """The slot's next job. None tells it to end; the last slot runs the suspects, alone."""
+        with self._lock:
+            if self._together:
+                return self._together.popleft()
+            if self._alone and self._slots_left == 1:
+                return self._alone.popleft()
+            self._slots_left -= 1
+            return None
+
+    def put_back(self, job: Job) -> None:
+        with self._lock:
+            (self._alone if job.suspicion >= Suspicion.STRONG else self._together).append(job)
+
+    @property
+    def is_over(self) -> bool:
+        return self._slots_left == 0

@@ -1,0 +1,61 @@
+"""Whether the command line could be about evals, judged without importing anything."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+# What a bare --cef-dataset stands for.
+ALL = "*"
+DATA_SUFFIXES = (".jsonl", ".csv", ".json", ".toml")
+_COLLECT_IS_ON = re.compile(rb"\bcollect\s*=\s*true")
+_MARKED = re.compile(rb"\bcef_(?:dataset|suite|run|case)\b")
+
+
+def has_marked_tests(path: Path) -> bool:
+    return path.suffix == ".py" and path.is_file() and bool(_MARKED.search(path.read_bytes()))
+
+
+class Arguments:
+    def __init__(self, config: pytest.Config) -> None:
+        self._folder = config.invocation_params.dir
+        typed = config.option.cef_dataset or []
+        # An IDE puts node ids after the user's own arguments, where a bare option swallows one.
+        swallowed = [each for each in typed if "::" in each or each.endswith((".py", ".json"))]
+        given = config.args if config.args_source is pytest.Config.ArgsSource.ARGS else []
+        self.paths: list[str] = [*swallowed, *given]
+        self.datasets: list[str] = [each for each in typed if each not in swallowed]
+        self.suites: list[str] = config.option.cef_suite or []
+        self.has_options = any(
+            value is not None for key, value in vars(config.option).items() if key[:4] == "cef_"
+        )
+        self.names_items = any("::" in each for each in self.paths)
+        self.files = {self.path_of(each) for each in self.paths}
+        self.test_files = {path for path in self.files if has_marked_tests(path)}
+        self.starts = [*sorted(self.files)[:1], self._folder]
+        self.may_hold_evals = bool(
+            self.has_options
+            or self.test_files
+            or any(self._may_be_data(path) for path in self.files)
+            or self._lists_evals()
+        )
+
+    def path_of(self, argument: str) -> Path:
+        return Path(os.path.normpath(self._folder / argument.partition("::")[0]))
+
+    @staticmethod
+    def _may_be_data(path: Path) -> bool:
+        return (
+            path.suffix.lower() in DATA_SUFFIXES
+            or path.name == "cases"
+            or (path / "cases").is_dir()
+        )
+
+    def _lists_evals(self) -> bool:
+        for folder in {each for start in self.starts for each in (start, *start.parents)}:
+            if os.path.isfile(path := folder / "pyproject.toml"):
+                text = path.read_bytes()
+                if b"cefeval" in text and _COLLECT_IS_ON.search(text):
+                    return True
+        return False

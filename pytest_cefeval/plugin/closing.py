@@ -1,0 +1,151 @@
+"""Results out: the `missed` status, the summary, the exit code and the local copies."""
+
+import os
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+from _pytest.junitxml import xml_key
+
+from pytest_cefeval.errors import CefError
+from pytest_cefeval.evaluation.conclusion import Conclusion, conclude_execution, conclude_workers
+from pytest_cefeval.evaluation.copies import add_to_step_summary, experiments_json, write_copies
+from pytest_cefeval.evaluation.setting import Setting
+from pytest_cefeval.plugin.host import host_of
+from pytest_cefeval.plugin.running import Running
+from pytest_cefeval.plugin.work import WORK
+from pytest_cefeval.reports.terminal import Line
+from pytest_cefeval.text import printable
+from pytest_cefeval.workflows.workflow import public_form
+
+if TYPE_CHECKING:
+    from pytest_cefeval.plugin.controller import Controller
+
+_MISSES_SHOWN_WITH_OUTPUT = 3
+_MARKUP = {"good": "green", "bad": "red", "warn": "yellow", "bold": "bold"}
+
+
+class Closing:
+    def __init__(self, config: pytest.Config, setting: Setting) -> None:
+        self._config, self._setting = config, setting
+        self.controller: Controller | None = None
+        # Tests that must get to their end for the exit code to be 0.
+        self.unfinished: set[str] = set()
+        self._has_experiments = self._interrupted = False
+        self._misses: list[pytest.TestReport] = []
+        self._conclusion = Conclusion()
+
+    def expect(self, ordinary: Iterable[str], has_experiments: bool) -> None:
+        self.unfinished.update(ordinary)
+        self._has_experiments = has_experiments
+
+    @property
+    def _running(self) -> Running | None:
+        plugin = self._config.pluginmanager.get_plugin("cefeval-running")
+        return plugin if isinstance(plugin, Running) else None
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._session = session
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        ordinary = (item.nodeid for item in session.items if WORK not in item.stash)
+        self.expect(ordinary, bool(self._running and self._running.has_experiments))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        if report.failed and hasattr(report, "cef_missed"):
+            return "missed", "m", "MISSED"
+        return ("", "", "") if hasattr(report, "cef_crashed") else None
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "teardown":
+            self.unfinished.discard(report.nodeid)
+        elif report.failed and hasattr(report, "cef_missed"):
+            self._misses.append(report)
+        elif hasattr(report, "cef_crashed") and (xml := self._config.stash.get(xml_key, None)):
+            # Or the JUnit file would hold a nameless test case for the lost try.
+            xml.node_reporters_ordered.remove(xml.node_reporter(report))
+        if self.controller and self._session.shouldfail:
+            self.controller.stop_workers(str(self._session.shouldfail))
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        # xdist raises a subclass of KeyboardInterrupt for --maxfail.
+        self._interrupted = excinfo.type is KeyboardInterrupt or not self._session.shouldfail
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        running, was = self._running, session.exitstatus
+        if self.controller:
+            tallies = self.controller.settle()
+            if was == pytest.ExitCode.USAGE_ERROR and not tallies:
+                return
+            self._conclusion = conclude_workers(self._setting, tallies, self._interrupted)
+        elif running:
+            self._conclusion = conclude_execution(running.execution)
+        else:
+            return
+        session.exitstatus = self._exit_code(session)
+        published, option = self._conclusion.published, self._config.option
+        host_of(self._config).results = experiments_json(published)
+        paths = (option.cef_json, option.cef_markdown, option.cef_html)
+        json_path, markdown, html = [path and Path(os.path.expanduser(path)) for path in paths]
+        try:
+            write_copies(published, json_path=json_path, markdown_path=markdown, html_path=html)
+            add_to_step_summary(published)
+        except (CefError, OSError) as error:
+            self._conclusion.lines.append(Line(str(error), "bad"))
+            session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+
+    def _exit_code(self, session: pytest.Session) -> int:
+        codes, code = pytest.ExitCode, session.exitstatus
+        if self._conclusion.lost:
+            return codes.INTERNAL_ERROR
+        if code == codes.INTERRUPTED and not self._interrupted:
+            code = codes.TESTS_FAILED
+        if code == codes.NO_TESTS_COLLECTED and self._has_experiments:
+            code = codes.OK  # a shard with nothing dealt to it
+        if code not in (codes.OK, codes.TESTS_FAILED):
+            return code
+        ordinary_failed = session.testsfailed > len(self._misses) or (code and not self._misses)
+        if ordinary_failed or self.unfinished or self._conclusion.failed_gates:
+            return codes.TESTS_FAILED
+        return codes.OK
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        conclusion = self._conclusion
+        if not (conclusion.published or conclusion.failed_gates):
+            return
+        self._show_misses(terminalreporter)
+        terminalreporter.write_sep("=", "evals")
+        lines = conclusion.lines
+        if conclusion.resumable:
+            lines = [*lines, Line(f"resume with: {self._resume_command()}", "bold")]
+        for line in lines:
+            markup = {_MARKUP[line.tone]: True} if line.tone else {}
+            terminalreporter.write_line(printable(line.text), **markup)
+
+    def _show_misses(self, terminal: Any) -> None:
+        """The summary lists misses in short; this adds what some printed, or with -v all of it."""
+        shown = self._misses
+        if self._config.option.verbose < 1:
+            shown = [report for report in shown if report.sections][:_MISSES_SHOWN_WITH_OUTPUT]
+        if shown and self._config.option.tbstyle != "no":
+            terminal.write_sep("=", f"MISSES ({len(shown)} of {len(self._misses)}; -v shows all)")
+            for report in shown:
+                terminal.write_sep("_", report.nodeid, yellow=True)
+                terminal._outrep_summary(report)
+
+    def _resume_command(self) -> str:
+        words, skip_next = ["pytest"], False
+        for word in map(str, self._config.invocation_params.args):
+            name, equals, value = word.partition("=")
+            if skip_next or name == "--cef-experiment":
+                skip_next = not (skip_next or equals)
+            elif name == "--cef-target":
+                words.append(name + equals + public_form(value))
+            else:
+                words.append(public_form(word))
+        return shlex.join([*words, "--cef-experiment", self._setting.experiment_id])

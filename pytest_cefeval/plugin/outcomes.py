@@ -1,0 +1,88 @@
+"""How an item gets its verdict from its run."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, cast
+
+import pytest
+
+from pytest_cefeval.experiments.lanes import Job, current_job
+from pytest_cefeval.experiments.records import RunRecord
+from pytest_cefeval.plugin.handles import NO_VERDICT, BodyTarget, describe_failure
+from pytest_cefeval.plugin.work import WORK
+from pytest_cefeval.reports.terminal import describe_miss
+from pytest_cefeval.scoring.score import ASSERTION_SCORER, Score
+from pytest_cefeval.scoring.verdict import verdict
+from pytest_cefeval.workflows.subject import DatasetSubject, storable
+
+if TYPE_CHECKING:
+    from pytest_cefeval.plugin.running import Running
+
+# The message of an item's miss. Any other failure of the item is an ordinary one.
+MISS = pytest.StashKey[str]()
+
+
+def as_seen_by(record: RunRecord, function: str = "") -> RunRecord:
+    """The run without other test functions' assertions, which are those items' to report."""
+    scores = [s for s in record.scores if s.scorer != ASSERTION_SCORER or s.key == function]
+    if len(scores) == len(record.scores):
+        return record
+    passed = record.status == "completed" and verdict(scores)
+    return dataclasses.replace(record, scores=scores, passed=passed)
+
+
+def report_run(item: pytest.Item, record: RunRecord, cause: BaseException | None = None) -> None:
+    record = as_seen_by(record, item.stash[WORK].function)
+    if record.passed is False or record.status != "completed":
+        item.stash[MISS] = message = describe_miss(record)
+        # Without a traceback, which would cost 100 ms for each miss.
+        item.repr_failure = lambda *_, **__: message  # type: ignore[method-assign]
+        # Exactly this type, or VS Code shows an error and not a failure.
+        raise cause if cause and item.config.option.usepdb else AssertionError(message)
+
+
+def run_plain(running: "Running", item: pytest.Item) -> None:
+    report_run(item, _record(running.finished(item)))
+
+
+def run_assertions(running: "Running", item: pytest.Item, body: Callable[[], None]) -> None:
+    job, name, raised = running.finished(item), item.stash[WORK].function, None
+    record = _record(job)
+    # A verdict that is on record stands, through reruns and resumes.
+    is_judged = any(s.scorer == ASSERTION_SCORER and s.key == name for s in record.scores)
+    if record.status == "completed" and not is_judged:
+        running.start_timer(item)
+        score, outer = Score(True, scorer=ASSERTION_SCORER, key=name), current_job.set(job)
+        try:
+            body()
+        except NO_VERDICT:
+            raise
+        except (Exception, SystemExit, pytest.fail.Exception) as error:
+            score.passed, score.reason = False, storable(describe_failure(error, item))
+            raised = error
+        finally:
+            current_job.reset(outer)
+        job.record = record = job.recorder.add_score(job.key, score)
+    report_run(item, record, raised)
+
+
+def run_body(running: "Running", item: pytest.Item, body: Callable[[], None]) -> None:
+    def timed_body() -> None:
+        running.start_timer(item)
+        body()
+
+    target = cast(BodyTarget, cast(DatasetSubject, item.stash[WORK].subject).target)
+    target.handle, target.body = cast(Any, item).funcargs["cef_case"], timed_body
+    target.raised = None
+    try:
+        job = running.finished(item)
+    except pytest.skip.Exception:
+        if target.raised is None:
+            raise
+        raise target.raised from None
+    report_run(item, _record(job), target.raised)
+
+
+def _record(job: Job) -> RunRecord:
+    assert job.record, "`finished` skips an item whose job did not run"
+    return job.record

@@ -1,0 +1,57 @@
+"""Keeps what a run prints, logs or warns with that run, whichever item pytest is on meanwhile."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import pytest
+
+from pytest_cefeval.experiments.lanes import Job, current_job
+
+
+def _ahead_of_pytest() -> Job | None:
+    job = current_job.get()
+    return None if job is None or job.runs_here else job
+
+
+class _JobLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if job := _ahead_of_pytest():
+            job.print(self.format(record) + "\n")
+
+
+def route_printing(cleanups: ExitStack) -> None:
+    """Call while pytest is capturing, so that both the streams it swaps between are in reach."""
+    undo = cleanups.enter_context(pytest.MonkeyPatch.context())
+    for stream in {sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__}:
+        # On the object: pytest resets `sys.stdout` for each test, and loggers hold their streams.
+        if stream is not None and hasattr(stream, "__dict__"):
+            undo.setitem(vars(stream), "write", _routed(stream.write))
+    handler = _JobLog()
+    handler.setFormatter(logging.Formatter("%(levelname)s %(name)s: %(message)s"))
+    root = logging.getLogger()
+    root.addHandler(handler)
+    cleanups.callback(root.removeHandler, handler)
+    show = warnings._showwarnmsg  # type: ignore[attr-defined]
+
+    def show_warning(warning: Any) -> None:
+        if job := _ahead_of_pytest():
+            job.print(f"{warning.category.__name__}: {warning.message}\n")
+        else:
+            show(warning)
+
+    undo.setattr(warnings, "_showwarnmsg", show_warning)
+
+
+def _routed(write: Callable[[str], int]) -> Callable[[str], int]:
+    def routed(text: str) -> int:
+        job = _ahead_of_pytest()
+        if job is None or not isinstance(text, str):
+            return write(text)
+        job.print(text)
+        return len(text)
+
+    return routed

@@ -1,0 +1,220 @@
+"""Starts the runs ahead of their items, in whichever process runs the tests."""
+
+import functools
+import inspect
+import threading
+from collections import defaultdict
+from collections.abc import Generator, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import pytest
+
+from pytest_cefeval import aio
+from pytest_cefeval.errors import CefError
+from pytest_cefeval.evaluation.execution import Execution
+from pytest_cefeval.evaluation.setting import Setting
+from pytest_cefeval.experiments.lanes import Job
+from pytest_cefeval.experiments.subject import Subject
+from pytest_cefeval.plugin import outcomes
+from pytest_cefeval.plugin.fixtures import set_up_session_fixtures
+from pytest_cefeval.plugin.link import WorkerLink
+from pytest_cefeval.plugin.nodes import EvalItem
+from pytest_cefeval.plugin.printing import route_printing
+from pytest_cefeval.plugin.work import WORK, Form, Work, usage_error
+from pytest_cefeval.reports.junit import score_properties
+from pytest_cefeval.text import printable
+
+_TIMER = pytest.StashKey[Any]()
+
+
+class _Refusal(pytest.exit.Exception):  # type: ignore[name-defined, misc]
+    """Carries a usage error out of a test, where pytest lets only an exit through."""
+
+
+class Running:
+    def __init__(
+        self,
+        session: pytest.Session,
+        setting: Setting,
+        experiment_ids: Mapping[Subject, str],
+        chosen: Mapping[pytest.Item, Work],
+        widths: Mapping[str, int],
+        announcement: list[str],
+    ) -> None:
+        self._session, self._config = session, session.config
+        self._chosen, self._widths = chosen, widths
+        self.has_experiments = bool(experiment_ids)
+        in_worker = hasattr(self._config, "workerinput")
+        self.execution = Execution(setting, experiment_ids, self._on_over, in_worker=in_worker)
+        self._link = WorkerLink(session, self, announcement) if in_worker else None
+        self._unstarted: dict[tuple[str, bool], list[pytest.Item]] = defaultdict(list)
+        self._lacking_fixtures: dict[pytest.Item, BaseException] = {}
+        self._misses, self._misses_lock = 0, threading.Lock()
+        self._cleanups, self._routing = ExitStack(), ExitStack()
+        self._config.add_cleanup(self._cleanups.close)
+        self._has_properties = bool(getattr(self._config.option, "xmlpath", None))
+        self._shown: object = None
+        run_plain, prepare = functools.partial(outcomes.run_plain, self), self._prepare
+        for item, work in chosen.items():
+            self._unstarted[work.group, work.form is Form.BODY].append(item)
+            if isinstance(item, EvalItem):
+                item.prepare, item.perform = prepare, run_plain
+            else:
+                run = outcomes.run_body if work.form is Form.BODY else outcomes.run_assertions
+                # Outside whatever pytest-asyncio or anyio do to call the body.
+                item.runtest = functools.partial(run, self, item, item.runtest)  # type: ignore[method-assign]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        try:
+            if self._chosen:
+                self.execution.setting.opened.check_writable()
+            return (yield)
+        except CefError as error:
+            raise usage_error(error) from None
+        except _Refusal as refusal:
+            raise pytest.UsageError(refusal.msg) from None
+
+    def _prepare(self, item: pytest.Item) -> None:
+        if not self._config.option.setuponly:
+            self._start_group(item)
+        if error := self._lacking_fixtures.get(item):
+            raise error.with_traceback(None)
+
+    def finished(self, item: pytest.Item) -> Job:
+        """The item's job, once it has a record. Skips the item if it gets none."""
+        self._start_group(item)
+        job = self._job(item)
+        if job is None:
+            pytest.skip(f"not run: {self.execution.runner.stop_reason or 'a fixture failed'}")
+        self.execution.runner.wait(job)
+        if job.record is None:
+            pytest.skip(f"not run: {job.not_run}")
+        return job
+
+    def _job(self, item: pytest.Item) -> Job | None:
+        work = item.stash[WORK]
+        return self.execution.jobs.get((work.subject, work.unit)) if work.subject else None
+
+    def _start_group(self, item: pytest.Item) -> None:
+        work, execution = item.stash[WORK], self.execution
+        items = self._unstarted.pop((work.group, work.form is Form.BODY), None)
+        if items is None or execution.runner.stop_reason:
+            return
+        if work.form is not Form.BODY:
+            self._lacking_fixtures |= set_up_session_fixtures(item, items)
+            if self._config.option.capture != "no":
+                self._routing.close()
+                route_printing(self._cleanups.enter_context(self._routing))
+        works = [each.stash[WORK] for each in items if each not in self._lacking_fixtures]
+        units = [(each.subject, each.unit) for each in works if each.subject]
+        if not execution.recorders:
+            self._cleanups.enter_context(execution.interrupts.handled())
+        self._misses = max(self._misses, self._session.testsfailed)
+        try:
+            for subject in dict.fromkeys(subject for subject, _ in units):
+                execution.recorder(subject)
+                if self._link:
+                    self._link.send_tallies()
+        except CefError as error:
+            raise _Refusal(printable(str(error))) from None
+        if work.form is Form.BODY:
+            execution.keep_here([execution.job(*each) for each in units])
+        else:
+            execution.start(units, self._widths.get(work.group, 1))
+
+    def _on_over(self, job: Job) -> None:
+        """The runner is ahead of pytest, so -x must be honoured here to save any money."""
+        most = self._config.option.maxfail
+        if most and job.record and outcomes.as_seen_by(job.record).passed is False:
+            with self._misses_lock:
+                self._misses += 1
+                if self._misses >= most:
+                    self.execution.runner.stop(f"stopped after {self._misses} missed")
+                if self._link:
+                    self._link.send("miss")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> None:
+        """One line for a dataset, not one for each of its case files."""
+        if isinstance(item, EvalItem) and item.evals is not self._shown and not self._link:
+            self._shown = item.evals
+            terminal = self._config.pluginmanager.get_plugin("terminalreporter")
+            if terminal and self._config.get_verbosity(pytest.Config.VERBOSITY_TEST_CASES) == 0:
+                terminal.showfspath = False
+                terminal.write_fspath_result(item.evals.nodeid, "")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        work = self._chosen.get(item)
+        job = work and self._job(item)
+        if job is None:
+            return report
+        if not job.runs_here:
+            # What pytest captured meanwhile may have come from any run in flight.
+            report.sections.clear()
+            item._report_sections.clear()
+            report.duration = 0
+        if call.when != "setup" and job.printed:
+            report.sections.append(("Captured stdout call", printable(job.printed)))
+        if call.when == "call" and job.record:
+            report.duration = (job.record.metrics.duration_ms or 0) / 1000
+            if self._has_properties:
+                own = outcomes.as_seen_by(job.record, item.stash[WORK].function)
+                item.user_properties[:] = dict(
+                    [*item.user_properties, *score_properties(own)]
+                ).items()
+                report.user_properties = list(item.user_properties)
+            if report.failed and outcomes.MISS in item.stash:
+                report.cef_missed = True  # type: ignore[attr-defined]
+        return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
+        """Runs an async body that no other plugin has claimed."""
+        body, values = pyfuncitem.obj, pyfuncitem.funcargs
+        if pyfuncitem not in self._chosen or "anyio_backend" in values:
+            return None
+        if not inspect.iscoroutinefunction(body):
+            return None
+        aio.resolve(body(**{name: values[name] for name in pyfuncitem._fixtureinfo.argnames}))
+        return True
+
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item, settings: object) -> bool | None:
+        """pytest-timeout times a test's body, not its wait for a run that has a limit of its own."""
+        if item not in self._chosen or item.stash.get(_TIMER, None) is settings:
+            return None
+        item.stash[_TIMER] = settings
+        return True
+
+    def start_timer(self, item: pytest.Item) -> None:
+        if _TIMER in item.stash:
+            self._config.hook.pytest_timeout_set_timer(item=item, settings=item.stash[_TIMER])
+
+    def pytest_enter_pdb(self) -> None:
+        self._routing.close()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+        """Session fixtures must outlive the last run."""
+        if nextitem is None:
+            if _TIMER in item.stash:
+                self._config.hook.pytest_timeout_cancel_timer(item=item)
+            self.execution.settle()
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        if excinfo.type is KeyboardInterrupt:
+            self.execution.runner.interrupt()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        terminal = self._config.pluginmanager.get_plugin("terminalreporter")
+        self.execution.settle(terminal.write_line if terminal else lambda _: None)
+        if self._link:
+            self._link.send_tallies(settled=True)
+            self.execution.close()

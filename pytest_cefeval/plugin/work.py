@@ -1,0 +1,53 @@
+"""What an eval item stands for."""
+
+import enum
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pytest
+
+from pytest_cefeval.errors import CefError
+from pytest_cefeval.evaluation.planning import DatasetPlan
+from pytest_cefeval.experiments.subject import Subject, Unit
+from pytest_cefeval.text import printable
+
+if TYPE_CHECKING:
+    from pytest_cefeval.agents.subject import SuiteSubject
+
+
+class Form(enum.IntEnum):
+    """In the order in which they run, after the ordinary tests."""
+
+    # A `cef_case` function: the body is the workflow.
+    BODY = 1
+    # A `cef_run` function: the body adds assertions.
+    ASSERTIONS = 2
+    # A case or cell by itself.
+    PLAIN = 3
+
+
+@dataclass(slots=True, eq=False)
+class Work:
+    plan: "DatasetPlan | SuiteSubject"
+    unit: Unit
+    form: Form
+    # The rest is filled in once the selection is final.
+    subject: Subject | None = None
+    # The function's name with its other parameters: the name of its score, or of its experiment.
+    function: str = ""
+    group: str = ""
+
+    @property
+    def tags(self) -> list[str]:
+        tags = self.plan.tags if isinstance(self.plan, DatasetPlan) else {}
+        return tags.get(self.unit.case_id, [])
+
+    def __repr__(self) -> str:
+        return f"<case {self.unit.case_id}, repeat {self.unit.repeat}>"
+
+
+WORK = pytest.StashKey[Work]()
+
+
+def usage_error(error: CefError) -> pytest.UsageError:
+    return pytest.UsageError(printable(str(error)))

@@ -1,0 +1,201 @@
+"""A dataset on a workflow version, as units of work."""
+
+import contextlib
+import math
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from pytest_cefeval.datasets.selection import Frozen, Selection
+from pytest_cefeval.errors import Problems, describe_exception
+from pytest_cefeval.experiments.lanes import current_job
+from pytest_cefeval.experiments.records import RunMetrics, RunRecord, RunStatus
+from pytest_cefeval.experiments.subject import Call, CutShort, Subject, Unit
+from pytest_cefeval.text import clip
+from pytest_cefeval.workflows.outputs import json_output
+from pytest_cefeval.workflows.scorers import Grader
+from pytest_cefeval.workflows.targets import (
+    Outcome,
+    RunContext,
+    Target,
+    TargetError,
+    TargetTimeout,
+)
+from pytest_cefeval.workflows.workflow import Workflow
+
+MAX_ERROR_CHARACTERS = 4000
+
+
+def units_of(selection: Selection, repeats: int) -> list[Unit]:
+    return [Unit(case.id, repeat) for repeat in range(1, repeats + 1) for case in selection.cases]
+
+
+class DatasetSubject(Subject):
+    """`body` stands in for the workflow's target when the test function `function` is the work."""
+
+    def __init__(
+        self,
+        name: str,
+        selection: Selection,
+        workflow: Workflow,
+        *,
+        repeats: int,
+        timeout_ms: int,
+        function: str | None = None,
+        body: Target | None = None,
+    ) -> None:
+        self.name, self.function, self.scope = name, function, f"workflows/{workflow.id}"
+        self.cases = {case.id: case for case in selection.cases}
+        self.units = units_of(selection, repeats)
+        self._selection, self._workflow = selection, workflow
+        self._repeats, self._timeout_ms = repeats, timeout_ms
+        self._frozen: Frozen | None = None
+        problems, result_fields = Problems(), None
+        with problems.gather():
+            self.target = body or workflow.target
+        with problems.gather():
+            result_fields = None if body else workflow.result_fields
+        with problems.gather():
+            self._grader = Grader.from_config(
+                workflow.project,
+                workflow.id,
+                header_limits=selection.limits,
+                result_fields=result_fields,
+                scorers=workflow.choice.scorers,
+                timeout_ms=max(timeout_ms, workflow.project.config.timeout_ms),
+            )
+            problems += self._grader.problems(selection.cases)
+        problems.raise_if_any()
+        self._result_fields = result_fields
+        self.warnings = [*selection.notes, *self._grader.warnings(selection.cases)]
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "workflowVersion": self._workflow.version,
+            "target": None if self.function else self._workflow.target_name,
+            "repeats": self._repeats,
+            "scorers": list(self._grader.names),
+            "resultFields": self._result_fields,
+        }
+
+    def describe(self, experiment_id: str) -> dict[str, Any]:
+        self._frozen = frozen = self._selection.freeze(experiment_id)
+        return {
+            "workflow_id": self._workflow.id,
+            "dataset": self.name,
+            "dataset_version": frozen.version,
+            "drafts": frozen.drafts,
+            "omitted": frozen.omitted,
+            "workflow_version": self._workflow.version,
+            "live": self._workflow.live,
+            "result_fields": self._result_fields,
+            "repeats": self._repeats,
+        }
+
+    def route(self, experiment_id: str) -> Callable[[], None] | None:
+        return self._workflow.pin(experiment_id)
+
+    def failure(self, unit: Unit, error: str) -> RunRecord:
+        return self._graded(self._record(unit, "failed", error))
+
+    def execute(self, call: Call) -> RunRecord:
+        started, limit_s = time.perf_counter(), self._timeout_ms / 1000
+        if getattr(self.target, "keeps_time", False):
+            record = self._perform(call, limit_s)
+        else:
+            record = call.within(
+                limit_s,
+                lambda: self._perform(call, limit_s),
+                lambda: self._graded(self._timed_out(call.unit, started)),
+            )
+        return self._graded(record, call.cancelled)
+
+    def _perform(self, call: Call, limit_s: float) -> RunRecord:
+        unit = call.unit
+        context = RunContext(call.context, *unit, call.attempt, self._workflow.version)
+        # A copy, or a target that changes its input would change it for the next repeat.
+        input = from_json(to_json(self.cases[unit.case_id].input))
+        record, started = self._record(unit, "completed"), time.perf_counter()
+        try:
+            outcome = self.target.perform(input, context, limit_s, call.cancelled)
+            record.metrics = _metrics(outcome, _elapsed_ms(started))
+            record.output = json_output(outcome.output)
+        except TargetTimeout:
+            return self._timed_out(unit, started)
+        except BaseException as error:
+            on_main_thread = threading.current_thread() is threading.main_thread()
+            if isinstance(error, CutShort) or (
+                isinstance(error, KeyboardInterrupt) and on_main_thread
+            ):
+                raise
+            record.status, record.error = "failed", _explain(error)
+            if isinstance(error, TargetError) and error.outcome:
+                record.metrics = _metrics(error.outcome, _elapsed_ms(started))
+                with contextlib.suppress(TargetError):
+                    record.output = json_output(error.outcome.output)
+            if record.metrics.duration_ms is None:
+                record.metrics.duration_ms = _elapsed_ms(started)
+        return record
+
+    def _timed_out(self, unit: Unit, started: float) -> RunRecord:
+        record = self._record(unit, "timeout", f"timed out after {self._timeout_ms} ms")
+        record.metrics.duration_ms = _elapsed_ms(started)
+        return record
+
+    def _record(self, unit: Unit, status: RunStatus, error: str | None = None) -> RunRecord:
+        assert self._frozen, "describe() comes first"
+        pin = self._frozen.pins[unit.case_id]
+        return RunRecord(
+            case_id=unit.case_id,
+            case_rev=pin.rev,
+            case_sha256=pin.sha256,
+            repeat=unit.repeat,
+            status=status,
+            error=error,
+        )
+
+    def _graded(self, record: RunRecord, cancelled: threading.Event | None = None) -> RunRecord:
+        self._grader.grade(self.cases[record.case_id], record, cancelled)
+        return record
+
+
+def _elapsed_ms(started: float) -> float:
+    return round((time.perf_counter() - started) * 1000, 3)
+
+
+def _explain(error: BaseException) -> str:
+    if isinstance(error, TargetError):
+        text = str(error)
+    else:
+        text = describe_exception(error)
+        if job := current_job.get():
+            frames = traceback.extract_tb(error.__traceback__)
+            own = [frame for frame in frames if "/pytest_cefeval/" not in frame.filename]
+            job.print("".join(["Traceback:\n", *traceback.format_list(own[-10:]), text, "\n"]))
+    return storable(text)
+
+
+def storable(text: str) -> str:
+    """Bounded, and free of the lone surrogates that JSON in UTF-8 cannot hold."""
+    return clip(text, MAX_ERROR_CHARACTERS).encode(errors="backslashreplace").decode()
+
+
+def _metrics(outcome: Outcome, measured_ms: float) -> RunMetrics:
+    reported = (outcome.duration_ms, outcome.tokens, outcome.steps, outcome.cost)
+    duration_ms, *used = [None if value is None else _amount(value) for value in reported]
+    return RunMetrics(measured_ms if duration_ms is None else duration_ms, *used)
+
+
+def _amount(value: Any) -> float | None:
+    """What is no amount counts as not reported: that is no reason to lose a paid output."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    if not 0 <= number < math.inf:
+        return None
+    return value if type(value) is int else number
