@@ -1,5 +1,6 @@
 """Runs one cell: prepare, run the agent, grade, and try again if the provider faltered."""
 
+import contextlib
 import os
 import random
 import signal
@@ -21,7 +22,7 @@ from pytest_cefeval.agents.suite import Cell, Suite
 from pytest_cefeval.agents.tasks import PreparedRun
 from pytest_cefeval.agents.usage import Usage
 from pytest_cefeval.agents.workshop import Workshop
-from pytest_cefeval.errors import CefError, describe_exception
+from pytest_cefeval.errors import CefError, StoreError, describe_exception
 from pytest_cefeval.experiments.records import RunRecord
 from pytest_cefeval.experiments.subject import Call, CutShort
 
@@ -72,8 +73,10 @@ class CellRun:
 
     def _attach(self, subfolder: str) -> None:
         folder = f"{self.call.unit.case_id}__r{self.call.unit.repeat}/{subfolder}"
-        for name, text in self.artifacts.items():
-            self.call.attach(folder + name, self.secrets.redact(text).encode(errors="replace"))
+        # A full disk is reported when the record is saved; the record must get that far.
+        with contextlib.suppress(StoreError):
+            for name, text in self.artifacts.items():
+                self.call.attach(folder + name, self.secrets.redact(text).encode(errors="replace"))
         self.artifacts.clear()
 
     def _try(self, keeper: Keeper) -> Try:

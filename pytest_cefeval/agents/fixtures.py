@@ -88,9 +88,12 @@ def load_fixture(folder: Path) -> Fixture:
 
 def fixture_files(fixture: Fixture, project_root: Path) -> Iterator[Path]:
     """The fixture's content. A `dir` that holds the whole project is no folder of its own."""
-    if project_root.resolve().is_relative_to(Path(fixture.dir).resolve()):
-        return
-    for parent, folders, names in os.walk(fixture.dir):
+    if not project_root.resolve().is_relative_to(Path(fixture.dir).resolve()):
+        yield from folder_files(fixture.dir)
+
+
+def folder_files(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
         folders[:] = sorted(set(folders) - _LITTER)
         paths = (Path(parent, name) for name in sorted(set(names) - _LITTER))
         yield from filter(Path.is_file, paths)

@@ -93,7 +93,11 @@ def make_record(
     output = {"metrics": metrics, "composite": composite, "commits": commits}
     if last.kept_repo:
         output["repo"] = last.kept_repo
-    scores = [] if last.is_fault else score_fields(expected, metrics | {"composite": composite})
+    judged = {**last.metrics, "composite": composite}
+    scores = [] if last.is_fault else score_fields(expected, judged)
+    for score in scores:
+        if isinstance(score.actual, str) and (safe := shown(score.actual)) != score.actual:
+            score.actual, score.reason = safe, score.reason and "does not match"
     return RunRecord(
         case_id=unit.case_id,
         repeat=unit.repeat,

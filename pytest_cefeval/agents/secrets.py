@@ -16,11 +16,11 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 # Shorter values would turn up by chance in ordinary output.
-_SHORTEST_SECRET = 6
+_SHORTEST_SECRET = 8
 # Each pattern starts with fixed text, which keeps the search fast. `secret` is the part to hide.
 _SHAPES = {
-    "private key": r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----"
-    r"(?P<secret>(?:(?!-----)[\w\s+/=\\:,.-]){16,8192})",
+    "private key": r"(?P<secret>-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----"
+    r"(?:(?!-----[BE])[\w\s+/=\\:,.-]){0,16384})",
     "AWS access key": r"(?P<secret>A[KS]IA[A-Z0-9]{16})(?![A-Za-z0-9])",
     "GitHub token": r"(?P<secret>g(?:h[pousr]_[A-Za-z0-9]{30,}|ithub_pat_\w{22,}))",
     "GitLab token": r"(?P<secret>glpat-[\w-]{20,})",

@@ -1,0 +1,1 @@
+"""Tasks for the suites in ../suites."""

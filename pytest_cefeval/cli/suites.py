@@ -1,0 +1,103 @@
+"""`estimate` and `scan`: what to check before a suite is paid for."""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pytest_cefeval.cli.common import Invocation, command
+from pytest_cefeval.errors import InputError
+
+if TYPE_CHECKING:
+    from pytest_cefeval.agents.estimate import Estimate, ProviderEstimate
+
+
+@command()
+@click.option("--suite", required=True, metavar="NAME", help="A suite's name or path.")
+@click.option("--profile-from", metavar="ID", help="Take tokens and times from this experiment.")
+@click.option("--repeats", type=click.IntRange(1), help="In place of the suite's reps.")
+@click.option("--jobs", type=click.IntRange(1), help="Providers that run at once.")
+def estimate(
+    invocation: Invocation,
+    suite: str,
+    profile_from: str | None,
+    repeats: int | None,
+    jobs: int | None,
+) -> None:
+    """Estimate a suite's runs, dollars and wall time."""
+    from pytest_cefeval.agents.estimate import (
+        ASSUMED_TOKENS,
+        ASSUMED_WALL_S,
+        estimate_suite,
+        usable_runs,
+    )
+    from pytest_cefeval.agents.subject import load_suite_subject
+    from pytest_cefeval.experiments.catalog import find_experiment, read_results
+
+    subject = load_suite_subject(invocation.project, suite, repeats=repeats, tasks=invocation.tasks)
+    subject.rehearse()
+    earlier = []
+    basis = (
+        f"A guess of {sum(ASSUMED_TOKENS):,} tokens and {ASSUMED_WALL_S:g} s a run; "
+        "--profile-from takes them from an earlier experiment."
+    )
+    if profile_from is not None:
+        store = invocation.opened.store
+        meta = find_experiment(
+            store, profile_from, subject.scope if profile_from == "latest" else None
+        )
+        if not (earlier := usable_runs(read_results(store, meta).runs)):
+            raise InputError(f"{meta.id} has no finished agent run to take a profile from")
+        profile_from, basis = meta.id, f"Based on {len(earlier):,} runs of {meta.id}."
+    estimated = estimate_suite(subject.suite, subject.repeats, jobs, earlier)
+    providers = [{"provider": each.provider, **_figures(each)} for each in estimated.providers]
+    data = {"suite": subject.name, "profileFrom": profile_from, **_figures(estimated.total)}
+    invocation.output({**data, "providers": providers}, [*_table(estimated), basis])
+
+
+def _figures(sums: "ProviderEstimate") -> dict[str, Any]:
+    return {
+        "runs": sums.runs,
+        "costUsd": None if sums.cost is None else round(sums.cost, 6),
+        "wallS": round(sums.wall_s, 1),
+        "unpricedModels": sums.unpriced_models,
+    }
+
+
+def _table(estimated: "Estimate") -> Iterator[str]:
+    from datetime import timedelta
+
+    width = max(len("provider"), *(len(each.provider) for each in estimated.providers))
+    yield f"{'provider':{width}}  {'runs':>7}  {'wall time':>10}  cost"
+    for each in (*estimated.providers, estimated.total):
+        cost = [] if each.cost is None else [f"${each.cost:,.{2 if each.cost >= 0.1 else 4}f}"]
+        shown = " + ".join(cost + ["unpriced"] * bool(each.unpriced_models))
+        wall = str(timedelta(seconds=round(each.wall_s)))
+        yield f"{each.provider:{width}}  {each.runs:>7,}  {wall:>10}  {shown}"
+    if unpriced := estimated.total.unpriced_models:
+        yield f"No price is known for {', '.join(unpriced)}."
+
+
+@command()
+@click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@click.option("--task", metavar="NAME", help="Only this task's fixtures.")
+def scan(invocation: Invocation, paths: tuple[Path, ...], task: str | None) -> None:
+    """Look for secrets in fixtures, or in PATHS."""
+    from dataclasses import asdict
+
+    from pytest_cefeval.agents.scan import files_to_scan, scan_file
+    from pytest_cefeval.agents.secrets import SecretFinder
+
+    files = files_to_scan(invocation.project, invocation.tasks, paths, task)
+    secrets, progress = SecretFinder(os.environ), invocation.progress("files")
+    findings = []
+    for done, file in enumerate(files, 1):
+        findings += scan_file(file, secrets)
+        progress(done, len(files))
+    lines = [f"{each.file}:{each.line}: {each.kind}: {each.masked}" for each in findings]
+    lines.append(f"Files scanned: {len(files):,}. Possible secrets: {len(findings):,}.")
+    invocation.output({"files": len(files), "findings": list(map(asdict, findings))}, lines)
+    sys.exit(1 if findings else 0)

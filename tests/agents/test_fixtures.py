@@ -1,0 +1,111 @@
+"""Fixture folders and the repos made from them."""
+
+import codecs
+import os
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from pytest_cefeval.agents.fixtures import load_fixtures, materialize
+from pytest_cefeval.agents.git import run_git
+from pytest_cefeval.agents.tasks import Fixture, Group
+from pytest_cefeval.errors import InputError
+from tests.support.suites import DIRTY_PATCH, write_fixture
+
+
+@pytest.fixture
+def fixture(tmp_path):
+    write_fixture(tmp_path / "f/one")
+    return load_fixtures(tmp_path / "f")[0]
+
+
+def test_every_key_is_read(tmp_path):
+    text = (
+        '\ufeffid = "x"\r\ndescription = "é"\r\nexpectedCommits = 2\r\ntimeoutS = 9\r\n'
+        '[[group]]\r\ntype = "fix"\r\nsubject = "s"\r\npaths = ["a"]\r\n[source]\r\nany = 1\r\n'
+    )
+    write_fixture(tmp_path / "f/one", text)
+    expected = Fixture("x", tmp_path / "f/one", "é", 2, (Group("fix", "s", ("a",)),), 9)
+    assert load_fixtures(tmp_path / "f") == [expected]
+
+
+def test_all_bad_fixtures_are_reported_at_once(tmp_path):
+    for name, text in {"a": "\ntimeouts = 1", "b": 'id = "../x"', "c": "", "d": 'id = "c"'}.items():
+        write_fixture(tmp_path / "f" / name, text)
+    with pytest.raises(InputError) as raised:
+        load_fixtures(tmp_path / "f")
+    first, second, third = raised.value.problems
+    assert first.endswith("a/fixture.toml:2: unknown key 'timeouts' (did you mean 'timeoutS'?)")
+    assert "not safe as a key" in second
+    assert "'c' is also used" in third
+
+
+def test_the_change_is_unstaged_and_leaves_no_trace_in_git(fixture, tmp_path):
+    prepared = materialize(fixture, tmp_path / "w")
+    repo = prepared.repo
+    assert run_git(repo, "status", "--short", "--branch") == "## main\n M a.txt\n"
+    assert run_git(repo, "rev-list", "--all", "--reflog") == f"{prepared.base_tip}\n"
+    assert "two" not in run_git(repo, "cat-file", "--batch-all-objects", "--batch")
+    assert run_git(repo, "config", "--local", "user.name") == "Eval Agent\n"
+
+
+def test_empty_commits_binary_files_modes_and_crlf_survive(tmp_path):
+    source, folder = tmp_path / "source", tmp_path / "f/one"
+    run_git(tmp_path, "init", "-q", source)
+    (source / "dos.txt").write_bytes(b"a \r\nb\r\n")
+    run_git(source, "add", ".")
+    run_git(source, "commit", "-qm", "[core] first")
+    run_git(source, "commit", "-qm", "nothing", "--allow-empty")
+    run_git(source, "format-patch", "--root", "--always", "-o", folder / "history")
+    (folder / "history/0003-blank.patch").touch()
+    files = {"dos.txt": b"a \r\nc\r\n", "é x.bin": bytes(range(256))}
+    for name, data in files.items():
+        (source / name).write_bytes(data)
+    (source / "é x.bin").chmod(0o755)
+    (source / "link").symlink_to("dos.txt")
+    run_git(source, "add", ".")
+    (folder / "dirty.patch").write_bytes(os.fsencode(run_git(source, "diff", "--binary", "HEAD")))
+    repo = materialize(Fixture("one", folder), tmp_path / "w").repo
+    assert run_git(repo, "log", "--format=%s") == "0003-blank\nnothing\n[core] first\n"
+    assert {name: (repo / name).read_bytes() for name in files} == files
+    assert (repo / "link").is_symlink()
+    assert (repo / "é x.bin").stat().st_mode & 0o100
+
+
+def test_patches_saved_on_windows_give_the_same_repo(fixture, tmp_path):
+    clean = materialize(fixture, tmp_path / "clean")
+    for patch in fixture.dir.rglob("*.patch"):
+        patch.write_bytes(codecs.BOM_UTF8 + patch.read_bytes().replace(b"\n", b"\r\n").rstrip())
+    saved = materialize(fixture, tmp_path / "saved")
+    assert saved.base_tip == clean.base_tip
+    assert (saved.repo / "a.txt").read_bytes() == b"one\ntwo\n"
+
+
+def test_a_fixture_with_no_patches_still_has_a_base(fixture, tmp_path):
+    shutil.rmtree(fixture.dir / "history")
+    (fixture.dir / "dirty.patch").unlink()
+    prepared = materialize(fixture, tmp_path / "w")
+    assert run_git(prepared.repo, "rev-list", "HEAD") == f"{prepared.base_tip}\n"
+
+
+@pytest.mark.parametrize("name", ["history/0002.patch", "dirty.patch"])
+def test_a_patch_that_does_not_apply_is_named(fixture, tmp_path, name):
+    shutil.copy(fixture.dir / "history/0001.patch", fixture.dir / name)
+    with pytest.raises(InputError, match=f"one/{name}: cannot be"):
+        materialize(fixture, tmp_path / "w")
+
+
+def test_a_fixture_is_built_once_until_it_changes(fixture, tmp_path, monkeypatch):
+    commands, run = [], subprocess.run
+    monkeypatch.setattr(
+        subprocess, "run", lambda argv, **o: commands.append(argv[3]) or run(argv, **o)
+    )
+    with ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(lambda name: materialize(fixture, tmp_path / name), "abcd")
+    assert commands.count("am") == 1
+    run_git(first.repo, "commit", "-qam", "only here")
+    assert {run_git(other.repo, "status", "--short") for other in others} == {" M a.txt\n"}
+    (fixture.dir / "dirty.patch").write_text(DIRTY_PATCH.replace("two", "three"))
+    assert (materialize(fixture, tmp_path / "e").repo / "a.txt").read_text() == "one\nthree\n"
