@@ -15,7 +15,7 @@ from pathlib import Path
 import regress
 
 CPU_SECONDS = 1.0
-_PATIENCE_S = 0.25
+_PATIENCE_S = 0.1
 _RUNAWAY = f"runaway $regex stopped: no verdict after {CPU_SECONDS:g} s"
 
 
@@ -61,7 +61,7 @@ class _Helper:
 
 _idle: queue.SimpleQueue[_Helper] = queue.SimpleQueue()
 _alive: set[_Helper] = set()
-_starting = threading.Lock()
+_turn = threading.Lock()
 # Digests of the searches that ran away, so that a repeat costs nothing.
 _runaways: set[bytes] = set()
 
@@ -94,24 +94,15 @@ def guarded_search(source: str, text: str) -> bool | str:
 
 
 def _take_helper() -> _Helper:
-    """One helper serves all ordinary searches; more start only when those are held up."""
-    with _starting:
-        if not _alive:
-            return _start()
-    try:
-        helper = _idle.get(timeout=_PATIENCE_S)
-    except queue.Empty:
-        return _start()
-    if helper.is_alive():
+    """One helper serves all ordinary searches; another starts only when none has come free."""
+    with _turn:
+        with contextlib.suppress(queue.Empty):
+            while not (helper := _idle.get(bool(_alive), _PATIENCE_S)).is_alive():
+                _retire(helper)
+            return helper
+        helper = _Helper()
+        _alive.add(helper)
         return helper
-    _retire(helper)
-    return _start()
-
-
-def _start() -> _Helper:
-    helper = _Helper()
-    _alive.add(helper)
-    return helper
 
 
 def _retire(helper: _Helper) -> int:
@@ -128,8 +119,8 @@ def _close_idle_helpers() -> None:
 
 def _forget_helpers() -> None:
     """A forked child must not talk over its parent's pipes."""
-    global _idle, _starting
-    _idle, _starting = queue.SimpleQueue(), threading.Lock()
+    global _idle, _turn
+    _idle, _turn = queue.SimpleQueue(), threading.Lock()
     _alive.clear()
 
 

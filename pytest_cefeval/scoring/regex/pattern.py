@@ -5,6 +5,7 @@ pattern and in the text alike, becomes a private-use character. The grammar is t
 Annex B.1.2. Every literal is respelled, so punctuation in the result is always syntax.
 """
 
+import functools
 import math
 import re
 from dataclasses import dataclass, field
@@ -76,11 +77,12 @@ class _Group:
 
 def code_units(text: str) -> str:
     """`text` with one character for each UTF-16 code unit."""
-    return text if text.isascii() else _NEEDS_STAND_INS.sub(_stand_ins, text)
+    return text if text.isascii() else _NEEDS_STAND_INS.sub(lambda c: _stand_ins(c[0]), text)
 
 
-def _stand_ins(found: re.Match[str]) -> str:
-    data = found[0].encode("utf-16-be", "surrogatepass")
+@functools.lru_cache(maxsize=4096)
+def _stand_ins(character: str) -> str:
+    data = character.encode("utf-16-be", "surrogatepass")
     units = (int.from_bytes(data[at : at + 2]) for at in range(0, len(data), 2))
     return "".join(chr(unit + _STAND_IN_OFFSET) for unit in units)
 
