@@ -33,7 +33,7 @@ def result_fields_from_graph(graph: Mapping[str, Any] | str | bytes) -> dict[str
         types = _object(params.get("resultTypes") or {}, "resultTypes")
         declared = declared or {}
         for name in _object(params["result"], "an output node's result"):
-            kind = str(types.get(name)).lower().replace("integer", "number")
+            kind = str(types.get(name)).strip().lower().replace("integer", "number")
             declared.setdefault(name, set()).add(kind if kind in _TYPES else _ANY)
     if declared is None:
         return None
