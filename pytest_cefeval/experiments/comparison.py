@@ -158,6 +158,8 @@ def _usage(runs: Sequence[RunRecord]) -> dict[str, float | None]:
 def _warnings(baseline: Results, candidate: Results) -> list[str]:
     old, new = baseline.meta, candidate.meta
     warnings = []
+    if (old.id, old.created_at) == (new.id, new.created_at):
+        warnings.append("the baseline and the candidate are the same experiment")
     if old.dataset != new.dataset:
         warnings.append(f"the baseline ran {old.dataset}, not {new.dataset}")
     if old.status != "completed":

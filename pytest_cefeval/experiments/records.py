@@ -158,6 +158,8 @@ class Experiment(Stored):
     git_commit: str | None = None
     tool_versions: dict[str, str] = {}
     rescored_from: str | None = None
+    # The baseline that its reports were written against.
+    compared_with: str | None = None
 
     @staticmethod
     def decode(data: bytes) -> "Experiment":

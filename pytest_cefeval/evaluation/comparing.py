@@ -1,0 +1,147 @@
+"""Comparing experiments that are named by id, as `latest`, or by an exported file."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_cefeval.errors import CefError, InputError, Problems
+from pytest_cefeval.evaluation.stored import find_baseline, load_results
+from pytest_cefeval.experiments.catalog import LATEST, find_experiment, list_experiments
+from pytest_cefeval.experiments.comparison import Comparison
+from pytest_cefeval.experiments.export import read_export
+from pytest_cefeval.experiments.keys import SCOPE_ROOTS, scope_of
+from pytest_cefeval.experiments.records import Experiment
+from pytest_cefeval.experiments.results import Results
+from pytest_cefeval.experiments.summary import summarize
+from pytest_cefeval.experiments.trend import compare_series
+from pytest_cefeval.names import name_problem, suggestion
+from pytest_cefeval.project import Project
+from pytest_cefeval.store.bulk import children
+from pytest_cefeval.store.opening import OpenedStore
+from pytest_cefeval.store.protocol import EvalStore
+
+Named = Experiment | str | Path
+
+
+def compare_experiments(
+    baseline: Named,
+    candidate: Named,
+    *later: Named,
+    store: EvalStore | str | Path | None = None,
+    workflow_id: str | None = None,
+    dataset: str | None = None,
+) -> Comparison:
+    """The last experiment against the first; of three or more, with a trend.
+
+    Each is an id, `latest`, a file from `cefeval export`, or what `run_experiment` returned.
+    """
+    from pytest_cefeval.evaluation.direct import opened_store  # It brings in the runner.
+
+    finder = Finder(opened_store(store, Project.find()), workflow_id, dataset)
+    return compare_series(finder.series([baseline, candidate, *later]))
+
+
+@dataclass
+class Finder:
+    opened: OpenedStore
+    # A workflow or a task, and a dataset or a suite: what to look in, and what `latest` is of.
+    owner: str | None = None
+    dataset: str | None = None
+    warn: Callable[[str], object] = warnings.warn
+
+    def scope(self) -> str | None:
+        if self.owner is None:
+            return None
+        store = self.opened.store
+        known = {name: root for root in SCOPE_ROOTS.values() for name in children(store, root)}
+        if self.owner not in known:
+            hint = suggestion(self.owner, known)
+            raise InputError(f"{self.opened.location} has no workflow or task {self.owner!r}{hint}")
+        return f"{known[self.owner]}/{self.owner}"
+
+    def meta(self, name: str) -> Experiment:
+        if name == LATEST:
+            return self._latest(self.scope(), self.dataset)
+        return find_experiment(self.opened.store, name, self.scope())
+
+    def listed(self) -> list[Experiment]:
+        return self._listed(self.scope(), self.dataset)
+
+    def of_dataset(self, name: str | None) -> Experiment:
+        """The named experiment, which must have run the dataset; with no name, any that did."""
+        if name not in (None, LATEST):
+            meta = self.meta(str(name))
+            if meta.dataset != self.dataset:
+                raise InputError(f"{meta.id} ran {meta.dataset}, not {self.dataset}")
+            return meta
+        metas = self.listed()
+        if not metas:
+            known = {meta.dataset for meta in self._listed(self.scope(), None)}
+            hint = suggestion(str(self.dataset), known)
+            raise InputError(f"no experiment of {self.dataset!r} in {self.opened.location}{hint}")
+        if len(owners := sorted({meta.workflow_id for meta in metas})) > 1:
+            raise InputError(f"{self.dataset} is in each of {', '.join(owners)}; name the workflow")
+        return self.meta(name) if name else metas[-1]
+
+    def baseline(self, results: Results, named: str | None) -> Results | None:
+        """The one named; else the one that it was first reported against; else the stored one."""
+        if named:
+            return self.series([named, results])[0]
+        try:
+            return find_baseline(self.opened, results.meta, results.meta.compared_with)
+        except CefError as error:
+            self.warn(f"not compared with a baseline: {error}")
+            return None
+
+    def results(self, named: Named) -> Results:
+        """With a summary of the records as they are now, whatever the meta says."""
+        if isinstance(named, Experiment):
+            meta = find_experiment(self.opened.store, named.id, scope_of(named))
+            results = load_results(self.opened, meta)
+        elif _is_file(named):
+            results = read_export(named)
+        else:
+            results = load_results(self.opened, self.meta(str(named)))
+        results.meta.summary = summarize(results)
+        return results
+
+    def series(self, names: Sequence[Named | Results]) -> list[Results]:
+        """Beside other experiments, `latest` is of the dataset that they ran."""
+        problems, found = Problems(), {}
+        for at, named in enumerate(names):
+            if isinstance(named, Results):
+                found[at] = named
+            elif named != LATEST:
+                with problems.gather():
+                    found[at] = self.results(named)
+        problems.raise_if_any()
+        if len(found) < len(names):
+            scope, dataset = self.scope(), self.dataset
+            if found:
+                like = found[max(found)].meta
+                scope, dataset = scope or scope_of(like), dataset or like.dataset
+            latest = self.results(self._latest(scope, dataset))
+            found = dict.fromkeys(range(len(names)), latest) | found
+        return list(found.values())
+
+    def _listed(self, scope: str | None, dataset: str | None) -> list[Experiment]:
+        metas, unreadable = list_experiments(self.opened.store, scope, dataset)
+        for message in unreadable:
+            self.warn(message)
+        return metas
+
+    def _latest(self, scope: str | None, dataset: str | None) -> Experiment:
+        metas = self._listed(scope, dataset)
+        if metas and metas[-1].status == "completed":
+            return metas[-1]
+        latest = find_experiment(self.opened.store, LATEST, scope, dataset)
+        self.warn(f"latest is {latest.id}, since the newer {metas[-1].id} is {metas[-1].status}")
+        return latest
+
+
+def _is_file(named: str | Path) -> bool:
+    """A mistyped path is reported as a missing file, not as an unknown id."""
+    if isinstance(named, Path) or name_problem("id", named) or named.endswith(".json"):
+        return True
+    return named != LATEST and Path(named).is_file()
