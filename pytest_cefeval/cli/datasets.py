@@ -1,15 +1,13 @@
 """The commands that keep datasets."""
 
-import dataclasses
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import click
 
 from pytest_cefeval.cli.common import Invocation, command, dir_option, workflow_option
+from pytest_cefeval.cli.tally import as_json, camel_keys, counted, named_lines, tally
 from pytest_cefeval.errors import CefError, InputError
-from pytest_cefeval.names import some_of
 
 expect_option = click.option(
     "--expect",
@@ -42,7 +40,7 @@ def create(
     from pytest_cefeval.datasets.api import create_dataset
 
     workflow_id, folder = _place(run, workflow, folder)
-    given = {key: value for key, value in _camel(limits).items() if value is not None}
+    given = {key: value for key, value in camel_keys(limits).items() if value is not None}
     create_dataset(run.opened, workflow_id, dataset, description=description, limits=given)
     run.output(
         {"workflowId": workflow_id, "dataset": dataset, "limits": given},
@@ -75,8 +73,8 @@ def pull(
         "local-only, kept": pulled.local_only,
     }
     run.output(
-        _as_json(pulled),
-        _tally(f"pulled {dataset} from {run.opened.location}", named, pulled.unchanged),
+        as_json(pulled),
+        tally(f"pulled {dataset} from {run.opened.location}", named, pulled.unchanged),
     )
     _fail_on(pulled.unreadable)
 
@@ -120,10 +118,10 @@ def push(
         "newer in the store, kept": pushed.behind,
         "only in the store, kept": pushed.store_only,
     }
-    lines = _tally(f"pushed {dataset} to {run.opened.location}", named, pushed.unchanged)
+    lines = tally(f"pushed {dataset} to {run.opened.location}", named, pushed.unchanged)
     lines += ["  header written"] * pushed.header_changed
     lines += [f"cut version {pushed.version}"] * (pushed.version is not None)
-    run.output(_as_json(pushed), lines)
+    run.output(as_json(pushed), lines)
 
 
 @command()
@@ -138,12 +136,14 @@ def versions(run: Invocation, dataset: str, workflow: str | None, folder: Path |
     history = version_history(run.opened, workflow_id, dataset, on_unreadable=run.warn)
     lines = []
     for entry in history:
-        cases, ran = _count(entry.cases, "case"), _count(entry.experiments, "experiment")
+        cases, ran = counted(entry.cases, "case"), counted(entry.experiments, "experiment")
         lines.append(f"v{entry.version}  {entry.created_at}  {cases}  {ran}  {entry.note or ''}")
-        lines += _named({"added": entry.added, "edited": entry.edited, "removed": entry.removed})
+        lines += named_lines(
+            {"added": entry.added, "edited": entry.edited, "removed": entry.removed}
+        )
         lines += ["  limits changed"] * entry.limits_changed
     run.output(
-        [_as_json(entry) for entry in history],
+        [as_json(entry) for entry in history],
         lines or [f"{dataset} has no version yet; a run or `cefeval push --cut NOTE` cuts one"],
     )
 
@@ -182,7 +182,7 @@ def import_(
         on_progress=progress,
     )
     title = f"imported {source} into {added.folder}"
-    run.output(_as_json(added), _tally(title, {"written": added.written}, added.unchanged))
+    run.output(as_json(added), tally(title, {"written": added.written}, added.unchanged))
 
 
 @command()
@@ -227,8 +227,8 @@ def promote(
     )
     named = {"written": added.written, "skipped": [f"{k} ({why})" for k, why in skipped.items()]}
     run.output(
-        {**_as_json(added), "skipped": skipped},
-        _tally(f"promoted runs of {meta.id} into {added.folder}", named, added.unchanged),
+        {**as_json(added), "skipped": skipped},
+        tally(f"promoted runs of {meta.id} into {added.folder}", named, added.unchanged),
     )
 
 
@@ -255,7 +255,7 @@ def archive(
     unchanged = sorted(set(case_ids).difference(changed))
     run.output(
         {verb: changed, "unchanged": unchanged},
-        _tally(f"{dataset} in {run.opened.location}", {verb: changed}, unchanged),
+        tally(f"{dataset} in {run.opened.location}", {verb: changed}, unchanged),
     )
 
 
@@ -267,11 +267,11 @@ def migrate(run: Invocation, workflow: str | None) -> None:
 
     done = migrate_legacy_layout(run.opened, workflow, on_progress=run.progress("copying"))
     lines = [
-        f"{run.opened.location}: {_count(done.copied, 'key')} copied, "
+        f"{run.opened.location}: {counted(done.copied, 'key')} copied, "
         f"{done.already_there:,} already there",
-        *_named({"migrated": done.datasets, "holding something newer, kept": done.differing}),
+        *named_lines({"migrated": done.datasets, "holding something newer, kept": done.differing}),
     ]
-    run.output(_as_json(done), lines if done.datasets else ["nothing was migrated"])
+    run.output(as_json(done), lines if done.datasets else ["nothing was migrated"])
     _fail_on(done.problems)
 
 
@@ -285,25 +285,3 @@ def _fail_on(problems: list[str]) -> None:
     """For work that was done as far as it could be."""
     if problems:
         raise CefError(str(InputError(problems)))
-
-
-def _as_json(result: Any) -> dict[str, Any]:
-    return _camel(dataclasses.asdict(result))
-
-
-def _camel(values: Mapping[str, Any]) -> dict[str, Any]:
-    from pydantic.alias_generators import to_camel
-
-    return {to_camel(key): value for key, value in values.items()}
-
-
-def _tally(title: str, named: Mapping[str, list[str]], unchanged: list[str]) -> list[str]:
-    return [title, *_named(named), *[f"  {len(unchanged):,} unchanged"] * bool(unchanged)]
-
-
-def _named(named: Mapping[str, list[str]]) -> Iterable[str]:
-    return [f"  {len(ids):,} {what}: {some_of(ids, 10)}" for what, ids in named.items() if ids]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

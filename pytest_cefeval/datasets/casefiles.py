@@ -12,7 +12,6 @@ from pytest_cefeval.datasets.content import CASE_KEYS, case_fingerprint, stored_
 from pytest_cefeval.datasets.jsontext import BadJson, encode_file, read_json
 from pytest_cefeval.datasets.local import (
     case_files,
-    check_workflow,
     dataset_name,
     is_dataset,
     read_bounded,
@@ -92,7 +91,7 @@ def add_cases(
 ) -> Written:
     """All or nothing. A file is replaced only by force, or if it holds its `replaceable` case."""
     check_destination(folder)
-    check_workflow(folder, read_header(folder), workflow_id)
+    read_header(folder, workflow_id)
     files, result, wanted = case_files(folder), Written(str(folder)), []
     problems = Problems(clashing_ids([*files, *(case.id for case in cases)]))
     for case in cases:

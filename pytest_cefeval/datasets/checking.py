@@ -1,5 +1,6 @@
 """What makes a local case or header valid."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,6 +18,7 @@ from pytest_cefeval.text import preview
 
 # The store's own, which another tool's pull may have left in header.json.
 _PASSED_OVER = ("baselineId", "createdAt", "updatedAt")
+_QUOTED = re.compile(r"""(['"])(.+?)\1""")
 _USUAL_KEYS = frozenset({CASE_KEYS[:2], CASE_KEYS[:3]})
 
 
@@ -36,8 +38,10 @@ class CaseChecker:
     def report(self, path: Path, line: int, problem: str) -> None:
         self.problems.append(f"{path}:{line}: {problem}")
 
-    def add(self, document: Any, path: Path, line: int, compact: bytes | None = None) -> None:
-        """`compact` is the document's encoding, if the caller has it."""
+    def add(
+        self, document: Any, path: Path, line: int, compact: bytes | None = None, text: bytes = b""
+    ) -> None:
+        """`compact` is the document's encoding, and `text` its spelling if that has many lines."""
         if not isinstance(document, dict):
             self.report(path, line, f"a case must be a JSON object, not {preview(document, 40)}")
             return
@@ -48,12 +52,12 @@ class CaseChecker:
             case.limits, case.tags, case.rubric = get("limits"), get("tags"), get("rubric")
             problems = [*problems, *_other_problems(document)]
             compact = None
-        if not case.id or not isinstance(case.id, str):
+        if not case.id or type(case.id) is not str:
             case.id, compact = self._id_for(case), None
         if problem := self._claim(case.id, path, line):
             problems = [problem, *problems]
         for problem in problems:
-            self.report(path, line, problem)
+            self.report(path, line + lines_down(text, problem), problem)
         if not problems:
             self.cases.append(case)
             self.encoded[case.id] = compact or encode_case(case)
@@ -61,13 +65,14 @@ class CaseChecker:
     def _id_for(self, case: Case) -> str:
         given: object = case.id
         if given not in (None, ""):
-            # A whole number is a fine id; anything else is refused by `_claim`.
-            return str(given) if type(given) is int else f"<{preview(given, 40)}>"
+            return str(given) if type(given) is int else ""
         made = f"case-{fingerprint(case.input)[:12]}"
         count = self._same_input[made] = self._same_input.get(made, 0) + 1
         return made if count == 1 else f"{made}-{count}"
 
     def _claim(self, case_id: str, path: Path, line: int) -> str | None:
+        if not case_id:
+            return "'id' must be text"
         if problem := name_problem("case id", case_id):
             return problem
         folded = folded_id(case_id)
@@ -97,6 +102,14 @@ class CaseChecker:
 def folded_id(case_id: str) -> str:
     """Ids that fold alike are one file on macOS and Windows."""
     return unicodedata.normalize("NFC", case_id).casefold()
+
+
+def lines_down(text: bytes, problem: str) -> int:
+    """How far below the first line lies the key that a problem names first."""
+    for _, name in _QUOTED.findall(problem) if text else ():
+        if found := re.search(rb'"%s"\s*:' % re.escape(name.encode()), text):
+            return text.count(b"\n", 0, found.start())
+    return 0
 
 
 def header_problems(header: Any) -> list[str]:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from pytest_cefeval.cases import Case
-from pytest_cefeval.datasets.checking import CaseChecker, header_problems
+from pytest_cefeval.datasets.checking import CaseChecker, header_problems, lines_down
 from pytest_cefeval.datasets.content import HEADER_KEYS
 from pytest_cefeval.datasets.jsontext import NOT_UTF8, BadJson, read_json
-from pytest_cefeval.errors import InputError
+from pytest_cefeval.errors import InputError, Problems
 from pytest_cefeval.limits import MAX_CASE_BYTES
 from pytest_cefeval.names import name_problem
 
@@ -48,9 +48,7 @@ def load_dataset(
     try:
         if path.is_dir():
             with checker.problems.gather():
-                header = read_header(path)
-            with checker.problems.gather():
-                check_workflow(path, header, workflow_id)
+                header = read_header(path, workflow_id)
             _read_folder(path, checker)
         elif path.suffix.lower() == ".csv":
             from pytest_cefeval.datasets.csvcases import read_csv
@@ -99,16 +97,18 @@ def is_dataset(path: Path) -> bool:
     return path.suffix.lower() in FILE_SUFFIXES and path.is_file()
 
 
-def read_header(folder: Path) -> dict[str, Any] | None:
+def read_header(folder: Path, workflow_id: str | None = None) -> dict[str, Any] | None:
     path = folder / "header.json"
     if not path.exists():
         return None
     try:
-        header, _ = read_json(read_bounded(path))
+        header, _ = read_json(text := read_bounded(path))
     except BadJson as error:
         raise InputError(f"{path}:{error.line}: {error}") from None
-    if problems := header_problems(header):
-        raise InputError(f"{path}:1: {problem}" for problem in problems)
+    problems = Problems(f"{path}:{1 + lines_down(text, p)}: {p}" for p in header_problems(header))
+    with problems.gather():
+        check_workflow(folder, header if isinstance(header, dict) else None, workflow_id)
+    problems.raise_if_any()
     return {key: header[key] for key in HEADER_KEYS if header.get(key) is not None}
 
 
@@ -116,7 +116,7 @@ def check_workflow(folder: Path, header: dict[str, Any] | None, workflow_id: str
     named = (header or {}).get("workflowId")
     if workflow_id and named and named != workflow_id:
         raise InputError(
-            f"{folder / 'header.json'}:1: this dataset belongs to the workflow {named!r}, "
+            f"{folder / 'header.json'}: this dataset belongs to the workflow {named!r}, "
             f"not to {workflow_id!r}"
         )
 
@@ -139,16 +139,16 @@ def case_files(folder: Path) -> dict[str, Path]:
 def _read_folder(folder: Path, checker: CaseChecker) -> None:
     for case_id, path in case_files(folder).items():
         try:
-            document, compact = read_json(read_bounded(path))
+            document, compact = read_json(text := read_bounded(path))
         except BadJson as error:
             checker.report(path, error.line, str(error))
         except OSError as error:
             checker.problems.append(f"{path}: cannot be read: {error.strerror}")
         else:
             if isinstance(document, dict) and document.get("id") in (None, ""):
-                checker.add({**document, "id": case_id}, path, 1)
+                checker.add({**document, "id": case_id}, path, 1, text=text)
                 continue
-            checker.add(document, path, 1, compact)
+            checker.add(document, path, 1, compact, text)
             if isinstance(document, dict) and str(document["id"]) != case_id:
                 problem = f"the id {str(document['id'])[:80]!r} does not match the file's name"
                 checker.report(path, 1, problem)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_cefeval.cases import Case
-from pytest_cefeval.datasets.api import Any, stored_dataset
+from pytest_cefeval.datasets.api import AnyStore, stored_dataset
 from pytest_cefeval.datasets.casefiles import Written, add_cases
 from pytest_cefeval.datasets.repository import Progress
 from pytest_cefeval.errors import InputError

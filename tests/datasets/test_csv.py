@@ -1,0 +1,141 @@
+import csv
+
+import pytest
+
+from pytest_cefeval.cases import Case
+from pytest_cefeval.datasets.local import load_dataset
+from pytest_cefeval.errors import InputError
+from pytest_cefeval.limits import MAX_CASE_BYTES
+from pytest_cefeval.scoring.fields import score_fields
+
+CLEAN = 'id,input.text,expected.kind\na,"café, 007\nnow",billing\nb,5,\n'
+SEMICOLONS = 'id;input.text;expected.kind\na;"café, 007\nnow";billing\nb;5;\n'
+
+
+@pytest.fixture
+def load(sandbox):
+    def load(text, *expect):
+        data = text if isinstance(text, bytes) else text.encode()
+        return load_dataset(sandbox.write("d.csv", data), expect)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        SEMICOLONS,
+        SEMICOLONS.replace(";", "\t"),
+        "\ufeffsep=;\r\n" + SEMICOLONS,
+        "Tickets, March\n\n" + SEMICOLONS,
+        "Tickets,,\n,,\n" + CLEAN,
+        "\n\n" + CLEAN.replace("\nb", "\n,,\n\nb") + ",,\n",
+        CLEAN.replace("id,input.text,expected.kind", "ID ,Input.text, EXPECTED.kind "),
+        'id, input.text, expected.kind\na, "café, 007\nnow", billing\nb, 5, \n',
+        ',id,input.text,expected.kind,\n,a,"café, 007\nnow",billing,\n,b,5,,\n',
+        CLEAN.replace("\nb", "\nid,input.text,expected.kind\nb"),
+    ],
+)
+def test_as_spreadsheets_save_it(load, text):
+    assert load(text).cases == [
+        Case("a", {"text": "café, 007\nnow"}, {"kind": "billing"}),
+        Case("b", {"text": "5"}),
+    ]
+
+
+def test_columns(load):
+    local = load("text,input.user.name,Label,expected.a.b,limits.maxSteps\nhi,Jo,x,y,3\n", "label")
+    (case,) = local.cases
+    assert case.input == {"text": "hi", "user": {"name": "Jo"}}
+    assert (case.expected, case.limits) == ({"label": "x", "a.b": "y"}, {"maxSteps": 3})
+
+
+def test_a_row_is_placed_at_its_first_line(load):
+    assert [line for _, line in load("Title\n\n" + CLEAN).places.values()] == [4, 6]
+
+
+def test_rows_with_one_input_get_distinct_ids(load):
+    cases = load("text,kind\nhi,a\nhi,b\nhi,a\n", "kind").cases
+    assert len({case.id for case in cases}) == 3
+    assert load("kind,text\nz,new\na,hi\nb,hi\na,hi\n", "kind").cases[1:] == cases
+
+
+def test_data_that_reads_like_a_header_is_data(load):
+    inputs = [case.input for case in load("text,language\nhalo,id\nhi,input.txt\n").cases]
+    assert inputs == [{"text": "halo", "language": "id"}, {"text": "hi", "language": "input.txt"}]
+
+
+@pytest.mark.parametrize(
+    ("cell", "passing", "failing"),
+    [
+        ("5", [5, 5.0, "5"], [True, "5.0", 6]),
+        ("1", [1], [True]),
+        ("007", ["007"], [7, "7"]),
+        ("-0.50", [-0.5, "-0.50"], [0.5]),
+        ("0,8", [0.8, "0,8", "0.8"], [8]),
+        ("TRUE", [True, "TRUE", "true"], [1, False]),
+        ("false", [False, "false"], [0, None]),
+        (">= 0,8", [0.8, 1], [0.7]),
+        ("< 3", [2], [3]),
+        ('{"$contains": "a"}', ["bar"], ["b"]),
+        ("[1, 2]", [[1, 2]], ["[1, 2]"]),
+        ("[urgent] call", ["[urgent] call"], ["call"]),
+        ("NaN", ["NaN"], [None]),
+        ("1e999", ["1e999"], [1e308]),
+        ("٣", ["٣"], [3]),
+    ],
+)
+def test_expected_cells(load, cell, passing, failing):
+    quoted = cell.replace('"', '""')
+    (case,) = load(f'text;expected.x\nhi;"{quoted}"\n').cases
+    verdicts = [score_fields(case.expected, {"x": x})[0].passed for x in passing + failing]
+    assert verdicts == [True] * len(passing) + [False] * len(failing)
+
+
+def test_a_number_is_stored_in_both_forms(load):
+    assert load("a,expected.x\nhi,5\n").cases[0].expected == {"x": {"$oneOf": ["5", 5]}}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no cases"),
+        ("id,text\n,\n", "no cases"),
+        ("a;expected.x\nhi;1,234\n", ":2: expected.x: the comma in '1,234' could mark decimals"),
+        ('a,expected.x\nhi,"{""$gte"": }"\n', ":2: expected.x: not valid JSON"),
+        ('a,expected.x\nhi,"{""$gt"": 1}"\n', "unknown matcher"),
+        ("a,expect.x\nhi,1\n", "did you mean expected.x"),
+        ("a,expected\nhi,1\n", "name the field too"),
+        ("a,Expected.Kind\nhi,1\n", "letter case matters"),
+        ("a,input.a\n1,2\n", "fill the same field"),
+        ("a,a.b\n1,2\n", "fill the same field"),
+        ("id,expected.x\na,1\n", "no column is input"),
+        ("a,b\n1,2,3\n", ":2: cell 3 has no column name above it; quote a cell"),
+        ("My tickets,\na,b\n", "if line 1 is a title"),
+        ("a,b\n1,2\nTotal: 1\n", ":3: the row has 1 of the header's 2 cells"),
+        ('a,b\n1,2\n3,"open\n5,6\n', ":3: a quote in this row is not closed"),
+        ("id,a\nx,1\nx,2\n", ":3: duplicate id"),
+        (CLEAN.encode("cp1252"), "not UTF-8"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_what_is_ambiguous_or_broken_is_refused_with_its_cause(load, text, cause):
+    with pytest.raises(InputError) as raised:
+        load(text)
+    assert cause in str(raised.value)
+
+
+def test_a_misspelt_expect_option(load):
+    with pytest.raises(InputError, match="did you mean 'category'"):
+        load("text,category\nhi,a\n", "categroy")
+
+
+def test_cells_may_be_long_up_to_the_limit(load):
+    usual = csv.field_size_limit()
+    assert len(load("a,b\n1," + "x" * 500_000).cases[0].input["b"]) == 500_000
+    with pytest.raises(InputError, match="16 MiB"):
+        load("a,b\n1," + "x" * MAX_CASE_BYTES)
+    assert csv.field_size_limit() == usual
