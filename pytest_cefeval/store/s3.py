@@ -43,12 +43,13 @@ class S3Store:
 
     def get(self, key: str) -> bytes | None:
         try:
-            data: bytes = self._read(checked(key))["Body"]
+            stored = self._read(checked(key))
         except S3Failure as failure:
             if failure.code == "NoSuchKey":
                 return None
             raise
-        return data
+        # SeaweedFS serves a folder as an empty object with an empty ETag.
+        return stored["Body"] if stored["Body"] or stored.get("ETag") != '""' else None
 
     def put(self, key: str, data: bytes) -> None:
         self._client.call(f"write {key}", "put_object", Key=self._base + checked(key), Body=data)

@@ -142,6 +142,11 @@ def test_folder_markers_and_unsafe_keys_of_other_tools_are_not_listed(store, buc
     assert store.list("") == ["a/kept"]
 
 
+def test_a_folder_as_seaweedfs_serves_it_is_no_key(store, proxy):
+    proxy.fault = lambda request: reply(200, ETag='""')
+    assert store.get("a") is None
+
+
 def test_errors_hold_no_secret_and_no_terminal_escape(store, proxy):
     proxy.fault = lambda request: s3_error(403, "Denied", f"{ACCESS_KEY} {SECRET} \u202e")
     with pytest.raises(StoreError, match="check --access-key") as raised:

@@ -1,0 +1,17 @@
+"""The short form of the kill -9 harness; benchmarks/faults.py is the long one."""
+
+import pytest
+
+from tests.support.kills import SETUPS, trial, undisturbed_summary
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    return undisturbed_summary(tmp_path_factory.mktemp("undisturbed"))
+
+
+@pytest.mark.parametrize(("phase", "store", "xdist"), SETUPS)
+def test_a_resume_after_a_kill(tmp_path, request, undisturbed, phase, store, xdist):
+    bucket = request.getfixturevalue("bucket") if store == "s3" else None
+    seed = SETUPS.index((phase, store, xdist))
+    assert trial(tmp_path, seed, phase, bucket, xdist, undisturbed).killed
