@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_cefeval.datasets.selection import Selection
-from pytest_cefeval.errors import CefError, InputError, StoreError
-from pytest_cefeval.evaluation.direct import Progress, opened_store, run_subject
+from pytest_cefeval.errors import CefError, InputError
+from pytest_cefeval.evaluation.direct import Progress, opened_store, run_from_python
 from pytest_cefeval.evaluation.options import Options
 from pytest_cefeval.evaluation.planning import Planner
 from pytest_cefeval.evaluation.setting import Setting
@@ -186,11 +186,7 @@ def rescore_experiment(
     project = Project.find()
     opened = opened_store(store, project)
     planner, subject = plan_rescore(project, opened, source_id, options, dataset, rejudge=rejudge)
-    for warning in subject.warnings:
-        warnings.warn(warning, stacklevel=2)
-    conclusion = run_subject(planner, subject, on_progress)
-    if conclusion.lost:
-        raise StoreError("\n".join(line.text for line in conclusion.lines))
+    meta = run_from_python(planner, subject, on_progress)
     for warning in subject.unreadable:
         warnings.warn(warning, stacklevel=2)
-    return conclusion.published[0].results.meta
+    return meta
