@@ -6,6 +6,7 @@ import click
 
 from pytest_cefeval.cli.common import Invocation, command, dir_option, workflow_option
 from pytest_cefeval.cli.datasets import expect_option
+from pytest_cefeval.cli.tally import counted
 
 
 @command()
@@ -51,7 +52,7 @@ def validate(
     found = Validation(problems)
     # What the user's modules print on import must not spoil the JSON.
     with problems.gather(), contextlib.redirect_stdout(sys.stderr):
-        found.check(run.project, run.store_options, options, names, run.tasks)
+        found.check(run.store_options, options, names, run.tasks)
     for warning in found.warnings:
         run.warn(warning)
     run.output(
@@ -64,10 +65,10 @@ def validate(
         },
         [
             *(
-                f"ok: dataset {d['name']} ({d['workflowId']}), {d['cases']:,} cases"
+                f"ok: dataset {d['name']} ({d['workflowId']}), {counted(d['cases'], 'case')}"
                 for d in found.datasets
             ),
-            *(f"ok: suite {s['name']}, {s['cells']:,} cells" for s in found.suites),
+            *(f"ok: suite {s['name']}, {counted(s['cells'], 'cell')}" for s in found.suites),
         ],
     )
     problems.raise_if_any()

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pytest_cefeval.datasets import migration, pulling, pushing
-from pytest_cefeval.datasets.casefiles import Written, add_cases
+from pytest_cefeval.datasets.casefiles import Written, add_cases, dataset_folder
 from pytest_cefeval.datasets.checking import header_problems
 from pytest_cefeval.datasets.local import find_datasets, is_dataset, load_dataset
 from pytest_cefeval.datasets.repository import Progress, StoredDataset
@@ -51,7 +51,7 @@ def pull_dataset(
 ) -> pulling.Pulled:
     """Write the live cases to `<folder>/<dataset>/`."""
     stored = stored_dataset(store, workflow_id, dataset)
-    return pulling.pull(stored, Path(folder, dataset), force=force, progress=on_progress)
+    return pulling.pull(stored, dataset_folder(folder, dataset), force=force, progress=on_progress)
 
 
 def push_dataset(
@@ -93,7 +93,7 @@ def import_cases(
 ) -> Written:
     """Turn a CSV or JSON Lines file into case files in `<folder>/<dataset>/`."""
     local = load_dataset(source, expect_columns, name=dataset)
-    destination = Path(folder, local.name)
+    destination = dataset_folder(folder, local.name)
     return add_cases(destination, workflow_id, local.cases, force=force, progress=on_progress)
 
 

@@ -1,7 +1,7 @@
 """Writing case files, without losing what someone typed in them."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -68,16 +68,17 @@ def clashing_ids(case_ids: Iterable[str]) -> list[str]:
     ]
 
 
-def check_destination(folder: Path) -> None:
-    """Refuse a folder that would share its name with a dataset file."""
-    if problem := name_problem("dataset name", folder.name):
+def dataset_folder(datasets: Path | str, name: str) -> Path:
+    """Where the case files of the dataset `name` go, if it may have any."""
+    if problem := name_problem("dataset name", name):
         raise InputError(problem)
-    for other in folder.parent.iterdir() if folder.parent.is_dir() else ():
-        if other.is_file() and is_dataset(other) and dataset_name(other) == folder.name:
+    for other in Path(datasets).glob("*"):
+        if other.is_file() and is_dataset(other) and dataset_name(other) == name:
             raise InputError(
-                f"{other} is already the dataset {folder.name!r}, and case files need a folder; "
+                f"{other} is already the dataset {name!r}, and case files need a folder; "
                 "move that file away, or choose another name or --dir"
             )
+    return Path(datasets, name)
 
 
 def add_cases(
@@ -86,11 +87,10 @@ def add_cases(
     cases: Sequence[Case],
     *,
     force: bool = False,
-    replaceable: Mapping[str, Case] | None = None,
+    replaceable: Collection[str] = (),
     progress: Progress | None = None,
 ) -> Written:
-    """All or nothing. A file is replaced only by force, or if it holds its `replaceable` case."""
-    check_destination(folder)
+    """All or nothing. A file is replaced only by force, or if its id is `replaceable`."""
     read_header(folder, workflow_id)
     files, result, wanted = case_files(folder), Written(str(folder)), []
     problems = Problems(clashing_ids([*files, *(case.id for case in cases)]))
@@ -99,10 +99,9 @@ def add_cases(
             wanted.append(case)
             continue
         held = stored_fingerprint(case.id, case_in_file(case.id, files[case.id]))
-        former = (replaceable or {}).get(case.id)
         if held == case_fingerprint(case):
             result.unchanged.append(case.id)
-        elif force or (former and held == case_fingerprint(former)):
+        elif force or case.id in replaceable:
             wanted.append(case)
         else:
             problems.append(f"{files[case.id]} holds something else; --force writes over it")

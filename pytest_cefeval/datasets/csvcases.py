@@ -134,6 +134,8 @@ def _add_rows(path: Path, table: Table, columns: list[Column], checker: CaseChec
             checker.report(path, line, f"cell {stray[0] + 1} has no column name above it; {hint}")
         elif len(joined := "".join(cells)) * 4 > MAX_CASE_BYTES < len(joined.encode()):
             checker.report(path, line, TOO_LARGE)
+        elif _is_total(cells):
+            checker.report(path, line, "this looks like a row of totals, not a case; remove it")
         else:
             document: dict[str, Any] = {"id": None, "input": {}}
             for column, cell in zip(columns, cells, strict=False):
@@ -142,6 +144,13 @@ def _add_rows(path: Path, table: Table, columns: list[Column], checker: CaseChec
                 except ValueError as error:
                     checker.report(path, line, f"{column.role}.{column.path[0]}: {error}")
             checker.add(document, path, line)
+
+
+def _is_total(cells: list[str]) -> bool:
+    if cells[0].strip().lower() not in ("total", "grand total"):
+        return False
+    others = [cell.strip() for cell in cells[1:]]
+    return "" in others and not any(character.isalpha() for character in "".join(others))
 
 
 def _fill(document: dict[str, Any], column: Column, cell: str, separator: str) -> None:

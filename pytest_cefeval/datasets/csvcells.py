@@ -8,6 +8,10 @@ from pytest_cefeval.datasets.jsontext import read_json
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,299})(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _DECIMAL_COMMA = re.compile(r"((?:[<>]=?\s*)?)(-?(?:0|[1-9][0-9]*)),([0-9]+)")
+# A spreadsheet's thousands marks, where there is no taking them for decimal marks.
+_GROUPED = re.compile(
+    r"(-?[1-9][0-9]{0,2}([,.'\u00a0\u202f])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?"
+)
 _MEANT_AS_JSON = re.compile(r"""\{\s*["'“$].*|\[\s*["'“{].*""", re.DOTALL)
 
 
@@ -40,6 +44,10 @@ def number_in(text: str) -> int | float | None:
 
 def with_decimal_point(text: str, separator: str) -> str:
     """Where commas separate the cells, `1,2` is text; a band's bound is a number anywhere."""
+    if grouped := _GROUPED.fullmatch(text):
+        whole, mark, fraction = grouped.groups()
+        if fraction or mark not in ",." or whole.count(mark) > 1:
+            return whole.replace(mark, "") + (f".{fraction}" if fraction else "")
     found = _DECIMAL_COMMA.fullmatch(text)
     if not found or (separator == "," and not found[1]):
         return text

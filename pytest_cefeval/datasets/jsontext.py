@@ -74,6 +74,10 @@ def _explained(data: bytes, error: ValueError) -> BadJson:
         reason = "NaN and Infinity are not JSON numbers"
     elif re.match(rb".?//", rest):
         reason = "JSON has no comments"
+    elif rest.startswith(b"```"):
+        reason = "a Markdown fence is no part of JSON"
+    elif not data.strip():
+        return BadJson("not valid JSON: the file is empty")
     return BadJson(f"not valid JSON: {reason} (column {column})", line)
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from pytest_cefeval.datasets.casefiles import (
     case_in_file,
-    check_destination,
     clashing_ids,
     write_case,
     write_json,
@@ -43,7 +42,6 @@ def pull(
     dataset: StoredDataset, folder: Path, *, force: bool = False, progress: Progress | None = None
 ) -> Pulled:
     """Every refusal comes before the first write."""
-    check_destination(folder)
     problems, state, files = Problems(), SyncState(folder), case_files(folder)
     check_workflow(folder, _header_as_typed(folder), dataset.workflow_id)
     dataset.require()

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 from pytest_cefeval.cases import Case
 from pytest_cefeval.datasets.api import AnyStore, stored_dataset
-from pytest_cefeval.datasets.casefiles import Written, add_cases
+from pytest_cefeval.datasets.casefiles import Written, add_cases, case_in_file, dataset_folder
+from pytest_cefeval.datasets.content import decode_cases
+from pytest_cefeval.datasets.local import case_files
 from pytest_cefeval.datasets.repository import Progress
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.evaluation.stored import cases_of
@@ -39,7 +41,7 @@ def promote_runs(
 ) -> Promoted:
     """Write case files to `<folder>/<dataset>/`, by default the dataset that the experiment ran.
 
-    There a case keeps its other expectations, and one that it has is changed only by force.
+    A case that is there keeps its other expectations; one that it has is changed only by force.
     """
     if experiment.kind != "dataset":
         raise InputError(f"{experiment.id} ran a suite; only the runs of a dataset can be promoted")
@@ -65,25 +67,30 @@ def promote_runs(
         return {field: _literally(value) for field, value in values.items()}
 
     chosen = list(dict.fromkeys(case_ids or ran))
-    in_place = dataset in (None, experiment.dataset)
-    cases, skipped, replaceable = [], {}, {}
+    destination = dataset_folder(folder, dataset or experiment.dataset)
+    files, cases, skipped, extended = case_files(destination), [], {}, set()
     for case_id, found in zip(chosen, stored.each(expectations, chosen, on_progress), strict=True):
         if isinstance(found, str):
             skipped[case_id] = found
             continue
-        case = ran[case_id]
-        cases.append(
-            replace(case, expected={**(case.expected or {}), **found} if in_place else found)
-        )
-        if in_place and not _contradicts(case, found):
-            replaceable[case_id] = case
+        case, held = ran[case_id], _held(case_id, files.get(case_id))
+        if held and equal(held.input, case.input):
+            case = held
+            if not _contradicts(held, found):
+                extended.add(case_id)
+        elif destination.name != experiment.dataset:
+            case = replace(case, expected=None)
+        cases.append(replace(case, expected={**(case.expected or {}), **found}))
     if skipped and (case_ids or not cases):
         raise InputError(
             f"{case_id!r} cannot be promoted: {why}" for case_id, why in skipped.items()
         )
-    destination = Path(folder, dataset or experiment.dataset)
-    added = add_cases(destination, stored.workflow_id, cases, force=force, replaceable=replaceable)
+    added = add_cases(destination, stored.workflow_id, cases, force=force, replaceable=extended)
     return Promoted(added, skipped)
+
+
+def _held(case_id: str, path: Path | None) -> Case | None:
+    return decode_cases({case_id: case_in_file(case_id, path)})[0].get(case_id) if path else None
 
 
 def _literally(value: Any) -> Any:

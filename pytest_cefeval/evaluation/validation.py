@@ -13,7 +13,7 @@ from pytest_cefeval.evaluation.planning import Planner
 from pytest_cefeval.evaluation.setting import Setting
 from pytest_cefeval.evaluation.sources import Source
 from pytest_cefeval.project import Project
-from pytest_cefeval.store.opening import StoreOptions, open_store
+from pytest_cefeval.store.opening import DEFAULT_FOLDER, StoreOptions, open_store
 from pytest_cefeval.workflows.workflow import WorkflowChoice
 
 
@@ -27,20 +27,23 @@ class Validation:
 
     def check(
         self,
-        project: Project,
         store: StoreOptions,
         options: Options,
         names: Sequence[str] = (),
         tasks: TaskRegistry | None = None,
     ) -> None:
         """The datasets and suites of those names or paths, or else all."""
-        setting = Setting(project, open_store(store, project.config.store, project.root), options)
-        planner, suites = Planner(setting, tasks), find_suites(project)
+        project = Project.find(tolerated=self.problems)
+        # If the store cannot be opened, the default one lets the rest be checked.
+        opened = open_store(StoreOptions(str(project.root / DEFAULT_FOLDER)), None, project.root)
+        with self.problems.gather():
+            opened = open_store(store, project.config.store, project.root)
+        planner, suites = Planner(Setting(project, opened, options), tasks), find_suites(project)
         for workflow_id in planner.sources.folders:
             for version in (None, *project.workflow(workflow_id)[1].versions):
                 chosen = replace(options, workflow=WorkflowChoice(version))
                 with self.problems.gather():
-                    Planner(Setting(project, setting.opened, chosen)).check_workflow(workflow_id)
+                    Planner(Setting(project, opened, chosen)).check_workflow(workflow_id)
         load_tasks(project, tasks, self.problems)
 
         sources: list[Source] = []
