@@ -128,9 +128,10 @@ def compare(
     Each is an id, `latest`, or a file from `export`. One alone is compared with the stored
     baseline. Three or more give a trend, and the verdict is the last against the first.
     """
-    from pytest_cefeval.evaluation.copies import add_to_step_summary, write_copies
+    from pytest_cefeval.evaluation.copies import write_copies
     from pytest_cefeval.evaluation.showing import compared, overview
     from pytest_cefeval.experiments.gates import gate_failures
+    from pytest_cefeval.reports.markdown import add_to_step_summary
     from pytest_cefeval.reports.terminal import Line, closing_summary, comparison_lines
     from pytest_cefeval.reports.wording import alerts
 
@@ -145,7 +146,7 @@ def compare(
     made = compared(series, with_page=html is not None)
     results, comparison = made.results, made.comparison
     write_copies([made], json_path=None, markdown_path=markdown, html_path=html)
-    add_to_step_summary([made])
+    add_to_step_summary(made.files["report.md"])
     failed = gate_failures(results, comparison, fail_under, fail_on_regression)
     if comparison:
         data, lines = comparison.to_json(), comparison_lines(comparison) + alerts(results)

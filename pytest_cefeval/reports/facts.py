@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 from pytest_cefeval.experiments.records import Experiment, Summary
-from pytest_cefeval.names import some_of
 from pytest_cefeval.reports import figures
 from pytest_cefeval.reports.figures import counted
-from pytest_cefeval.reports.wording import Tone
+from pytest_cefeval.reports.wording import Tone, some_names
 
 
 class Fact(NamedTuple):
@@ -52,7 +51,7 @@ def _repeats(summary: Summary) -> list[Fact]:
     return [
         Fact(f"pass@{k}", figures.percent(summary.pass_at_k), f"at least one of {k} runs passes"),
         Fact(f"pass^{k}", figures.percent(summary.pass_all_k), f"all {k} runs pass"),
-        _count("flaky", len(flaky), some_of(flaky, 3), "warn"),
+        _count("flaky", len(flaky), some_names(flaky, 60), "warn"),
     ]
 
 

@@ -1,5 +1,6 @@
 """`report.md`, sized for a pull-request comment."""
 
+import os
 import re
 
 from pytest_cefeval.experiments.comparison import Comparison
@@ -15,6 +16,8 @@ from pytest_cefeval.text import one_line
 _MOST_ROWS = 20
 _MOST_MISSES = 10
 _MOST_NAMES = 15
+# GitHub drops the whole summary of a step that writes more.
+_STEP_SUMMARY_BYTES = 2**20
 
 
 def render_markdown(results: Results, comparison: Comparison | None) -> bytes:
@@ -45,6 +48,14 @@ def render_markdown(results: Results, comparison: Comparison | None) -> bytes:
     against = f", against {_code(comparison.baseline_id)}" if comparison else ""
     blocks.append(f"Experiment {_code(meta.id)}{against}")
     return ("\n\n".join(blocks) + "\n").encode()
+
+
+def add_to_step_summary(markdown: bytes) -> None:
+    """Append to `$GITHUB_STEP_SUMMARY`, if it is set and has room."""
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with open(path, "ab") as file:
+            if file.tell() + len(markdown) < _STEP_SUMMARY_BYTES:
+                file.write(markdown + b"\n")
 
 
 def _aside(detail: str) -> str:

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from pytest_cefeval.experiments.comparison import Comparison
 from pytest_cefeval.experiments.leaderboard import Standing
-from pytest_cefeval.experiments.outcomes import outcome
-from pytest_cefeval.experiments.records import Experiment, Summary
+from pytest_cefeval.experiments.outcomes import by_case, outcome
+from pytest_cefeval.experiments.records import Experiment, RunRecord, Summary
 from pytest_cefeval.experiments.results import Results
 from pytest_cefeval.experiments.statistics import NEGLIGIBLE, Interval
 from pytest_cefeval.experiments.summary import headline_score
+from pytest_cefeval.names import some_of
 from pytest_cefeval.reports import figures
 from pytest_cefeval.reports.wording import VERDICT_TONES, Tone, miss_in_one_line, run_name
 from pytest_cefeval.text import one_line
@@ -80,8 +81,10 @@ def fields_table(summary: Summary, most: int) -> Table:
 
 
 def changes_table(comparison: Comparison, most: int) -> Table:
-    """Fields, the largest drop first, then latency, tokens and cost."""
-    fields = sorted(comparison.fields.items(), key=lambda each: each[1].delta or 0)
+    """Fields that moved, the largest drop first, then latency, tokens and cost."""
+    moved = {name: c for name, c in comparison.fields.items() if abs(c.delta or 0) > NEGLIGIBLE}
+    fields = sorted(moved.items(), key=lambda each: each[1].delta or 0)
+    steady = some_of((one_line(name, 40) for name in comparison.fields if name not in moved), 8)
     rows = [
         _row(name, figures.percent(c.baseline), figures.percent(c.candidate), _moved(c.delta))
         for name, c in fields[:most]
@@ -96,7 +99,8 @@ def changes_table(comparison: Comparison, most: int) -> Table:
             relative = f"{delta / was:+.0%}" if was and delta else "0" if delta == 0 else None
             rows.append(_row(label, show(was), show(now), relative or figures.UNKNOWN))
     headers = ["on shared cases", "baseline", "candidate", "change"]
-    return Table("Against the baseline", headers, rows, note=_more(len(fields), most))
+    notes = filter(None, [_more(len(fields), most), steady and f"unchanged: {steady}"])
+    return Table("Against the baseline", headers, rows, note="; ".join(notes))
 
 
 def cost_per_cell(standing: Standing) -> str:
@@ -128,22 +132,33 @@ def leaderboard_table(standings: Sequence[Standing], most: int) -> Table:
 
 
 def misses_tables(results: Results, comparison: Comparison | None, most: int) -> list[Table]:
-    """Regressions first. A suite's faults get a table of their own."""
+    """Wrong answers, then runs that did not finish, then faults; in each, regressions first."""
     regressed = set(comparison.regressed if comparison else ())
     missed = [run for run in results.runs if outcome(run) is False]
     missed.sort(key=lambda run: run.case_id not in regressed)
-    faults = [run for run in missed if run.fault is not None]
-    groups = {"Misses": [run for run in missed if run.fault is None], "Faults": faults}
-    return [
-        Table(
-            title,
-            [f"{title.lower()} ({len(runs):,})", "why"],
-            [_row(run_name(run, results.meta), Cell(miss_in_one_line(run))) for run in runs[:most]],
-            2,
-            _more(len(runs), most),
+    sound = [run for run in missed if run.fault is None]
+    groups = {
+        "Misses": [run for run in sound if run.status == "completed"],
+        "Agent failures" if results.is_suite else "Errors": [
+            run for run in sound if run.status != "completed"
+        ],
+        "Faults": [run for run in missed if run.fault is not None],
+    }
+    return [_misses_table(title, runs, results.meta, most) for title, runs in groups.items()]
+
+
+def _misses_table(title: str, runs: Sequence[RunRecord], meta: Experiment, most: int) -> Table:
+    """A row for each case, explaining the first of its runs."""
+    cases = list(by_case(runs).values())
+    rows = [
+        _row(
+            f"{first.case_id} ({len(others) + 1} runs)" if others else run_name(first, meta),
+            Cell(miss_in_one_line(first)),
         )
-        for title, runs in groups.items()
+        for first, *others in cases[:most]
     ]
+    headers = [f"{title.lower()} ({len(runs):,})", "why"]
+    return Table(title, headers, rows, 2, _more(len(cases), most))
 
 
 def trend_table(comparison: Comparison, most: int) -> Table:

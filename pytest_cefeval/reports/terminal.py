@@ -4,7 +4,6 @@ from pytest_cefeval.experiments.comparison import Comparison
 from pytest_cefeval.experiments.leaderboard import leaderboard
 from pytest_cefeval.experiments.results import Results
 from pytest_cefeval.experiments.summary import summary_of
-from pytest_cefeval.names import some_of
 from pytest_cefeval.reports import tables, wording
 from pytest_cefeval.reports.facts import facts
 from pytest_cefeval.reports.figures import counted
@@ -15,7 +14,7 @@ from pytest_cefeval.text import one_line
 __all__ = ["Line", "closing_summary", "comparison_lines", "describe_miss", "table_lines"]
 
 _MOST_ROWS = 30
-_MOST_NAMES = 10
+_NAMES_WIDTH = 200
 _INDENT = "  "
 
 
@@ -50,7 +49,10 @@ def comparison_lines(comparison: Comparison) -> list[Line]:
     lines += [Line(_INDENT + text, tone) for text, tone in wording.comparison_warnings(comparison)]
     for label, names, tone in wording.case_lists(comparison):
         lines.append(
-            Line(f"{_INDENT}{label} ({len(names):,}): {some_of(names, _MOST_NAMES)}", tone)
+            Line(
+                f"{_INDENT}{label} ({len(names):,}): {wording.some_names(names, _NAMES_WIDTH)}",
+                tone,
+            )
         )
     lines += _block(tables.changes_table(comparison, _MOST_ROWS))
     return _safe(lines + _block(tables.trend_table(comparison, len(comparison.trend))))

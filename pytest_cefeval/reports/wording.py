@@ -1,5 +1,6 @@
 """What every report says, in the same words."""
 
+import itertools
 from typing import Literal, NamedTuple
 
 from pytest_cefeval.experiments.comparison import Comparison
@@ -132,6 +133,12 @@ def case_lists(comparison: Comparison) -> list[tuple[str, list[str], Tone]]:
         ("not scored on both sides", comparison.unjudged, None),
     ]
     return [each for each in lists if each[1]]
+
+
+def some_names(names: list[str], width: int = 140) -> str:
+    """As many as fit in about `width` characters, and how many more there are."""
+    ends = itertools.accumulate(len(name) + 2 for name in names[:width])
+    return some_of(names, max(1, sum(end <= width for end in ends)))
 
 
 def comparison_warnings(comparison: Comparison) -> list[Line]:

@@ -2,12 +2,12 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from markupsafe import Markup
 
-from pytest_cefeval.experiments.records import RunRecord
+from pytest_cefeval.experiments.records import RunRecord, Summary
 from pytest_cefeval.experiments.statistics import reported
 from pytest_cefeval.reports import figures
 from pytest_cefeval.reports.html import parts
@@ -19,6 +19,7 @@ from pytest_cefeval.scoring.score import FIELD_SCORER
 from pytest_cefeval.text import one_line, preview
 
 _MOST_CONFUSIONS = 4
+_LEAST_LABELLED = 2 / 3
 _MOST_IN_A_MATRIX = 12
 _MOST_PAIRS = 12
 _LABEL_WIDTH = 80
@@ -29,14 +30,15 @@ _OTHER = "(other)"
 Confusion = Counter[tuple[str, str]]
 
 
-def confusion_cards(runs: Sequence[RunRecord]) -> list[Markup]:
-    """For fields whose few expected labels recur; those with the most misses first."""
+def confusion_cards(runs: Sequence[RunRecord], summary: Summary) -> list[Markup]:
+    """For fields that mostly expect labels which recur; those with the most misses first."""
     cards = []
     for key, tally in _confusions(runs).items():
-        labels = sorted({expected for expected, _ in tally})
-        if len(labels) > 1 and len(labels) * 2 <= tally.total():
-            misses = sum(count for (wanted, got), count in tally.items() if wanted != got)
-            cards.append((-misses, key, labels, tally))
+        labels, field = sorted({expected for expected, _ in tally}), summary.fields[key]
+        if len(labels) > 1 and tally.total() >= max(
+            2 * len(labels), _LEAST_LABELLED * (field.passed + field.failed)
+        ):
+            cards.append((-field.failed, key, labels, tally))
     return [
         (_matrix if len(labels) <= _MOST_IN_A_MATRIX else _commonest)(one_line(key), labels, tally)
         for _, key, labels, tally in sorted(cards)[:_MOST_CONFUSIONS]
@@ -102,7 +104,9 @@ def _matrix(key: str, labels: list[str], tally: Confusion) -> Markup:
             row.append(parts.shaded(f"{count:,}" if count else "", depth, kind, title))
         rows.append(row)
     headers = [heading("", "text"), *(heading(one_line(got, 30)) for got in columns)]
-    note = "Rows are expected values; columns are actual ones."
+    note = (
+        f"Expected in rows, actual in columns, for the {tally.total():,} runs that expect a label."
+    )
     wide = len(columns) > 7
     return card(f"Confusion: {key}", parts.grid(headers, rows, "matrix"), note, wide)
 
@@ -118,17 +122,23 @@ def _commonest(key: str, labels: list[str], tally: Confusion) -> Markup:
     return parts.table_card(table)
 
 
-def latency_card(runs: Sequence[RunRecord]) -> Markup:
-    """On a logarithmic axis, since a few slow runs would flatten the rest."""
-    durations = reported([run.metrics.duration_ms for run in runs])
-    logs = [math.log(value) for value in durations if value > 0]
+def usage_cards(runs: Sequence[RunRecord]) -> list[Markup]:
+    return [
+        _histogram("Latency", [run.metrics.duration_ms for run in runs], figures.duration),
+        _histogram("Cost", [run.metrics.cost for run in runs], figures.money),
+    ]
+
+
+def _histogram(title: str, values: list[float | None], show: Callable[[float], str]) -> Markup:
+    """On a logarithmic axis, since a few large values would flatten the rest."""
+    logs = [math.log(value) for value in reported(values) if value > 0]
     low, high = min(logs, default=0), max(logs, default=0)
     if len(logs) < 5 or low == high:
         return NOTHING
     step = (high - low) / _BINS
     counts = Counter([int((value - low) / step) for value in logs])
     counts[_BINS - 1] += counts.pop(_BINS, 0)
-    edges = [figures.duration(math.exp(low + step * at)) for at in range(_BINS + 1)]
+    edges = [show(math.exp(low + step * at)) for at in range(_BINS + 1)]
     bars = (
         fill(
             '<i class="{}" style="height:{}" title="{} from {} to {}"></i>',
@@ -140,4 +150,4 @@ def latency_card(runs: Sequence[RunRecord]) -> Markup:
         for at in range(_BINS)
     )
     chart = fill('<div class="histogram">{}</div>{}', join(bars), parts.axis(edges[:: _BINS // 3]))
-    return card("Latency", chart, "Runs by duration, on a logarithmic scale.")
+    return card(title, chart, f"Runs by their {title.lower()}, on a logarithmic scale.")

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from markupsafe import Markup
 
+from pytest_cefeval.experiments.comparison import Comparison
 from pytest_cefeval.experiments.leaderboard import leaderboard
 from pytest_cefeval.experiments.results import Results
 from pytest_cefeval.experiments.summary import headline_score, summary_of
@@ -15,9 +16,11 @@ from pytest_cefeval.text import one_line
 
 PERCENT_AXIS = ("0%", "25%", "50%", "75%", "100%")
 _MOST_ROWS = 50
+# Each experiment's dot stands a little lower than the last, so that equal scores all show.
+_DOT = '<i class="dot {}" style="left:{};margin-top:{}px"></i>'
 
 
-def overlay_cards(series: Sequence[Results]) -> list[Markup]:
+def overlay_cards(series: Sequence[Results], comparison: Comparison) -> list[Markup]:
     is_suite = series[0].is_suite
     if is_suite:
         scores = [{s.name: s.composite for s in leaderboard(each.runs)} for each in series]
@@ -27,6 +30,8 @@ def overlay_cards(series: Sequence[Results]) -> list[Markup]:
     metas = [each.meta.model_copy(update={"summary": summary_of(each)}) for each in series]
     return [
         _scores(series),
+        parts.table_card(tables.changes_table(comparison, _MOST_ROWS)),
+        parts.table_card(tables.trend_table(comparison, len(series)), wide=True),
         _side_by_side("model" if is_suite else "field", scores, is_suite),
         parts.table_card(tables.experiments_table(metas), wide=True),
     ]
@@ -64,7 +69,7 @@ def _side_by_side(
     for name in names[:_MOST_ROWS]:
         values = [each.get(name) for each in scores]
         dots = (
-            fill('<i class="dot {}" style="left:{}"></i>', colour(at), parts.place(value))
+            fill(_DOT, colour(at), parts.place(value), f"{12 * at / (len(values) - 1) - 6:.1f}")
             for at, value in enumerate(values)
             if value is not None
         )
@@ -77,4 +82,4 @@ def _side_by_side(
         )
     headers = [heading(label, "text"), heading(""), *map(heading, marks)]
     note = f"and {len(names) - _MOST_ROWS:,} more" if len(names) > _MOST_ROWS else ""
-    return card(f"By {label}", parts.grid(headers, rows), note)
+    return card(f"By {label}", parts.grid(headers, rows, "overlaid"), note, wide=True)

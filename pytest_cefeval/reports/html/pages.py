@@ -23,7 +23,6 @@ from pytest_cefeval.text import one_line, printable
 
 _FOLDER = Path(__file__).parent
 _MOST_ROWS = 50
-_MOST_NAMES = 8
 _HALF_WIDTHS = (0.002, 0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6)
 
 
@@ -34,20 +33,17 @@ def experiment_page(
     changes = table_card(tables.changes_table(comparison, _MOST_ROWS)) if comparison else NOTHING
     if results.is_suite:
         cards = [*suite_cards(leaderboard(results.runs)), changes, fields]
-        cards += [table_card(each, wide=True) for each in tables.misses_tables(results, None, 10)]
+        _, *failures = tables.misses_tables(results, None, _MOST_ROWS)
+        cards += [table_card(each, wide=True) for each in failures]
     else:
-        confusions = dataset.confusion_cards(results.runs)
-        cards = [fields, changes, *confusions, dataset.latency_card(results.runs)]
+        confusions = dataset.confusion_cards(results.runs, summary_of(results))
+        cards = [fields, changes, *confusions, *dataset.usage_cards(results.runs)]
     return _page(results.meta.kind, results, baseline, comparison, cards)
 
 
 def comparison_page(series: Sequence[Results], comparison: Comparison) -> bytes:
     """The experiments overlaid. The verdict and the runs are the last against the first."""
-    cards = [
-        *overlay_cards(series),
-        table_card(tables.trend_table(comparison, len(series)), wide=True),
-        table_card(tables.changes_table(comparison, _MOST_ROWS)),
-    ]
+    cards = overlay_cards(series, comparison)
     return _page("comparison", series[-1], series[0], comparison, cards)
 
 
@@ -123,11 +119,11 @@ def _headline(results: Results, fact: Fact) -> Markup:
 
 def _verdict(comparison: Comparison) -> Markup:
     title = wording.verdict_title(comparison)
-    words = fill("<p>{}</p>", " ".join(wording.verdict_sentences(comparison)))
+    words = join(fill("<p>{}</p>", each) for each in wording.verdict_sentences(comparison))
     lists = (
         fill(
             '<li><b class="{}">{:,} {}</b> {}</li>',
-            *(tone or "", len(names), label, one_line(some_of(names, _MOST_NAMES), 1200)),
+            *(tone or "", len(names), label, one_line(wording.some_names(names), 1200)),
         )
         for label, names, tone in wording.case_lists(comparison)
     )

@@ -48,7 +48,11 @@ def card(title: str, body: Markup, note: str = "", wide: bool = False) -> Markup
 
 def tiles(facts: Sequence[Fact]) -> Markup:
     template = '<div><dt>{}</dt><dd class="figure {}">{}</dd><dd>{}</dd></div>'
-    shown = (fill(template, f.label, f.tone or "", f.value, f.detail) for f in facts)
+    kinds = [fact.tone or "silent" * fact.value[0].isalpha() for fact in facts]
+    shown = (
+        fill(template, fact.label, kind, fact.value, fact.detail)
+        for fact, kind in zip(facts, kinds, strict=True)
+    )
     return fill('<dl class="tiles">{}</dl>', join(shown))
 
 
@@ -71,11 +75,12 @@ def axis(labels: Iterable[str]) -> Markup:
     return fill('<div class="axis" aria-hidden="true">{}</div>', shown)
 
 
-def grid(headers: Iterable[Markup], rows: Iterable[Iterable[Markup]], kind: str = "") -> Markup:
+def grid(headers: Sequence[Markup], rows: Iterable[Iterable[Markup]], kind: str = "") -> Markup:
     return fill(
-        '<div class="scroll" tabindex="0"><table class="{}"><thead><tr>{}</tr></thead>'
-        "<tbody>{}</tbody></table></div>",
+        '<div class="scroll" tabindex="0"><table class="{}" style="--columns:{}">'
+        "<thead><tr>{}</tr></thead><tbody>{}</tbody></table></div>",
         kind,
+        len(headers) - 1,
         join(headers),
         join(fill("<tr>{}</tr>", join(row)) for row in rows),
     )
@@ -90,7 +95,8 @@ def table_card(table: Table, wide: bool = False) -> Markup:
         return NOTHING
     kinds = ["text" if at < table.text_columns else "" for at in range(len(table.headers))]
     rows = (map(_cell, row, kinds) for row in table.rows)
-    return card(table.title, grid(map(heading, table.headers, kinds), rows), table.note, wide)
+    headers = list(map(heading, table.headers, kinds))
+    return card(table.title, grid(headers, rows), table.note, wide)
 
 
 def _cell(cell: Cell, kind: str) -> Markup:

@@ -16,8 +16,7 @@ const ORDERS = {
 
 const byId = (id) => document.getElementById(id);
 const isSuite = byId("runs").dataset.of === "suite";
-const isRaw = (value) => JSON.isRawJSON?.(value);
-const isObject = (value) => value?.constructor === Object;
+const isObject = (value) => value instanceof Object && !Array.isArray(value);
 const count = (number) => number.toLocaleString("en");
 
 function visible(text) {
@@ -95,14 +94,24 @@ function gist({ now, input }) {
   return isObject(input) ? Object.values(input).map(plain).join(" · ") : plain(input ?? "");
 }
 
+// Nested objects as dot paths, as expectations name them. A matcher stays whole.
+function flatten(object, prefix = "") {
+  return Object.entries(object).flatMap(([key, value]) => {
+    const keys = isObject(value) ? Object.keys(value) : [];
+    const descend = keys.length && !keys[0].startsWith("$");
+    return descend ? flatten(value, `${prefix}${key}.`) : [[prefix + key, value]];
+  });
+}
+
 function valueView(value, side) {
   if (value === null || value === undefined) return element("p", "note", "none");
-  if (!isObject(value) || isRaw(value)) return element("pre", "", pretty(value));
-  const missed = new Set(side?.scores.filter((s) => s.passed === false).map((s) => s.key));
-  return element("dl", "", ...Object.entries(value).flatMap(([key, item]) => [
-    element("dt", "", key),
-    element("dd", missed.has(key) ? "bad" : "", pretty(item) || '""'),
-  ]));
+  if (!isObject(value)) return element("pre", "", pretty(value));
+  const missed = side?.scores.filter((score) => score.passed === false) ?? [];
+  const tone = (path) => (missed.some(({ key }) => `${path}.`.startsWith(`${key}.`)) ? "bad" : "");
+  return element("dl", "", ...flatten(value).map(([path, item]) => element("div", "",
+    element("dt", "", path),
+    element("dd", tone(path), pretty(item) || '""'),
+  )));
 }
 
 function pane(title, ...content) {

@@ -32,7 +32,12 @@ def run_lines(results: Results, baseline: Results | None, comparison: Comparison
         )
         asked: tuple[Any, ...]
         if run.cell:
-            asked = ({key: run.cell.get(key) for key in _CELL_FACTS}, None, None, None)
+            asked = (
+                {key: run.cell[key] for key in _CELL_FACTS if key in run.cell},
+                None,
+                None,
+                None,
+            )
             own_marks += ("contended",) * bool(run.cell.get("contended"))
         else:
             asked = (case.input, case.expected, case.tags, case.rubric) if case else (None,) * 4

@@ -89,6 +89,5 @@ def _heat_map(standings: Sequence[Standing]) -> Markup:
 def _heat(standing: Standing, fixture: str) -> Markup:
     score, title = standing.fixtures.get(fixture), one_line(f"{standing.name} on {fixture}")
     if score is None:
-        return parts.shaded(figures.UNKNOWN, 0, "good", title)
-    kind = "good" if score >= 0.5 else "bad"
-    return parts.shaded(f"{score:.2f}", 0.1 + abs(score - 0.5) * 1.8, kind, title)
+        return parts.shaded(figures.UNKNOWN, 0, "", title)
+    return parts.shaded(f"{score:.2f}", score, "", title)
