@@ -41,10 +41,13 @@ class GitError(CefError):
     """A git command failed. The message holds what it printed."""
 
 
+def without_git(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if not name.startswith("GIT_")}
+
+
 def isolated(environment: Mapping[str, str], user_config: Path) -> dict[str, str]:
     """`environment` with git reading `user_config` in place of the user's and the system's."""
-    kept = {name: value for name, value in environment.items() if not name.startswith("GIT_")}
-    return kept | {
+    return without_git(environment) | {
         "GIT_CONFIG_GLOBAL": str(user_config),
         "GIT_CONFIG_NOSYSTEM": "1",
         "GIT_ATTR_NOSYSTEM": "1",

@@ -4,7 +4,7 @@ import atexit
 import contextlib
 import os
 import shutil
-import stat
+import subprocess
 import tempfile
 import threading
 from pathlib import Path
@@ -24,6 +24,8 @@ def scratch_root(namespace: str) -> Path:
             f"scratch repos would be made in {root}, inside HOME ({home}), where an agent picks up "
             "instruction files from parent folders; set TMPDIR to a folder outside HOME"
         )
+    if not os.access(root if root.exists() else root.parent, os.W_OK | os.X_OK):
+        raise InputError(f"scratch repos cannot be made in {root}; set TMPDIR or scratch-namespace")
     return root
 
 
@@ -47,13 +49,9 @@ def private_folder() -> Path:
 
 
 def remove_tree(folder: str | Path) -> None:
-    """Also removes read-only folders, which build tools leave behind."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if not os.path.exists(folder):
-        return
-    for parent, children, _ in os.walk(folder):
-        for child in (os.path.join(parent, name) for name in children):
-            if not os.path.islink(child):
-                with contextlib.suppress(OSError):
-                    os.chmod(child, stat.S_IRWXU)
-    shutil.rmtree(folder, ignore_errors=True)
+    """Also removes what `rmtree` cannot: read-only folders and endlessly nested ones."""
+    with contextlib.suppress(RecursionError):
+        shutil.rmtree(folder, ignore_errors=True)
+    if os.path.isdir(folder) and not os.path.islink(folder):
+        for command in (("chmod", "-R", "u+rwx"), ("rm", "-rf")):
+            subprocess.run([*command, folder], capture_output=True)

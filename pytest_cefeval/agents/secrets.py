@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 REDACTED = "[redacted]"
@@ -36,7 +36,7 @@ _SHAPES = {
     # A value with letters and digits that is neither a call nor a lookup in code.
     "assigned secret": r"(?i:(?:secret|token|password|passwd|api[_-]?key|access[_-]key))"
     r"""\\?["']?[ \t]{0,8}[:=][ \t]{0,8}\\?["']?"""
-    r"(?P<secret>(?=[\w+/=-]{0,64}\d)(?=[\w+/=-]{0,64}[A-Za-z])[\w+/=-]{12,}+)(?![(\[]|\.\w)",
+    r"(?P<secret>(?=[\w+/=-]{0,64}\d)(?=[\w+/=-]{0,64}[A-Za-z])[\w+/=-]{12,1024}+)(?![(\[]|\.\w)",
 }
 
 
@@ -62,15 +62,11 @@ def _patterns() -> dict[str, re.Pattern[str]]:
 class SecretFinder:
     """Knows the secrets in an environment by value, and others by their shape."""
 
-    def __init__(self, environment: Mapping[str, str], others: Iterable[str] = ()) -> None:
-        known = {
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._known = {
             value.strip(): f"the value of ${name}"
             for name, value in environment.items()
-            if _SECRET_NAME.search(name)
-        }
-        known |= dict.fromkeys(others, "a store secret")
-        self._known = {
-            value: kind for value, kind in known.items() if len(value) >= _SHORTEST_SECRET
+            if _SECRET_NAME.search(name) and len(value.strip()) >= _SHORTEST_SECRET
         }
 
     def find(self, text: str) -> list[Found]:

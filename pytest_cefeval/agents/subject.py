@@ -5,7 +5,6 @@ import functools
 import os
 import platform
 import threading
-from collections.abc import Iterable
 from typing import Any
 
 from pytest_cefeval.agents import grading
@@ -36,9 +35,8 @@ def load_suite_subject(
     timeout_ms: int | None = None,
     repeats: int | None = None,
     tasks: TaskRegistry | None = None,
-    secrets: Iterable[str] = (),
 ) -> "SuiteSubject":
-    """`timeout_ms` and `repeats` override the files. `secrets` are values to redact."""
+    """`timeout_ms` and `repeats` override the files."""
     problems = Problems()
     namespace = project.config.scratch_namespace
     with problems.gather():
@@ -49,7 +47,7 @@ def load_suite_subject(
     with problems.gather():
         suite = load_suite(project, find_suite(project, name_or_path), registry)
     problems.raise_if_any()
-    return SuiteSubject(project, suite, keep_repos, timeout_ms, repeats, secrets)
+    return SuiteSubject(project, suite, keep_repos, timeout_ms, repeats)
 
 
 class SuiteSubject(Subject):
@@ -60,7 +58,6 @@ class SuiteSubject(Subject):
         keep_repos: bool,
         timeout_ms: int | None,
         repeats: int | None,
-        secrets: Iterable[str],
     ) -> None:
         self.suite = suite
         self.name = suite.name
@@ -84,7 +81,6 @@ class SuiteSubject(Subject):
         self._project = project
         self._keep_repos = keep_repos
         self._timeout_ms = timeout_ms
-        self._secrets = list(secrets)
         self._lock = threading.Lock()
         self._workshop: Workshop | None = None
         self._closed = False
@@ -100,7 +96,7 @@ class SuiteSubject(Subject):
 
     def settings(self) -> dict[str, Any]:
         table, config = self.suite.table, self.suite.agent.config
-        redact = SecretFinder(os.environ, self._secrets).redact
+        redact = SecretFinder(os.environ).redact
         return {
             "agent": table.agent,
             "command": [redact(word) for word in (*(config.command or ()), *config.args)],
@@ -137,7 +133,8 @@ class SuiteSubject(Subject):
             except grading.TaskFault:
                 return  # It may only fail without an agent's work. Each cell checks again.
         if problems := metric_problems(self.suite.file, task, names):
-            raise InputError(problems)
+            how = "; grade() was tried on an untouched repo, as the task has no `metric_names`"
+            raise InputError(problem + how for problem in problems)
 
     def provider(self, unit: Unit) -> Provider:
         return Provider(self.suite.cells[unit.case_id].provider, self.suite.table.per_provider_jobs)
@@ -151,13 +148,13 @@ class SuiteSubject(Subject):
                 namespace = self._project.config.scratch_namespace
                 self._workshop = Workshop(namespace, call.experiment_id, self._keep_repos)
             workshop, digest = self._workshop, self._digests[cell.fixture.id]
-        secrets = SecretFinder(os.environ.copy(), self._secrets)
+        secrets = SecretFinder(os.environ.copy())
         timeout_s = self._timeout_ms / 1000 if self._timeout_ms else cell.fixture.timeout_s
         return CellRun(self.suite, cell, call, workshop, secrets, timeout_s, digest).run()
 
     def failure(self, unit: Unit, error: str) -> RunRecord:
         lost = Try(error=error, is_fault=True, usage=Usage())
-        secrets = SecretFinder(os.environ.copy(), self._secrets)
+        secrets = SecretFinder(os.environ.copy())
         record = make_record(self.suite, unit, [lost], secrets, self._experiment_id, False)
         record.case_sha256 = self._digests[self.suite.cells[unit.case_id].fixture.id]
         return record

@@ -93,7 +93,7 @@ def test_what_the_agent_plants_in_dot_git_does_not_reach_grading(bench, planted)
 
 
 def test_scratch_repos_are_under_the_namespace_and_removed(bench, scratch):
-    script = "pwd; mkdir -p cache/deep; touch cache/deep/f; chmod 500 cache/deep cache"
+    script = f"pwd; mkdir -p cache/{'d/' * 1100}; chmod 500 cache/d cache"
     bench.run(script, config={"scratch-namespace": "ours"})
     assert Path(bench.call.artifacts["stdout.txt"]).is_relative_to(scratch / "ours")
     assert list((scratch / "ours").iterdir()) == []
@@ -135,11 +135,12 @@ def test_store_and_wallet_secrets_are_withheld(bench, monkeypatch):
 
 def test_secrets_are_redacted_from_artifacts_and_the_record(bench, monkeypatch):
     monkeypatch.setenv("MODEL_API_KEY", "plain-looking-value")
-    secrets = f"plain-looking-value given-as-a-flag {TOKEN}"
+    monkeypatch.setenv("CEF_SECRET_PHRASE", "words-of-a-wallet")
+    secrets = f"plain-looking-value words-of-a-wallet {TOKEN}"
     bench.task.grade = lambda *_: {"clean": True, "note": secrets}
     script = f"S='{secrets}'; echo $S | tee a.txt; git commit -qam \"$S\"; echo $S >&2; exit 1"
     suite = suite_toml(tables='[expected]\nnote = "other"')
-    record = bench.run(script, suite=suite, secrets=["given-as-a-flag"])
+    record = bench.run(script, suite=suite)
     kept = [*bench.call.artifacts.values(), record.encode().decode()]
     assert not [secret for secret in secrets.split() for text in kept if secret in text]
     assert sum("[redacted] [redacted] [redacted]" in text for text in kept) == 5

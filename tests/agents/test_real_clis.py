@@ -39,6 +39,8 @@ ENVIRONMENT = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "CLAUDE_CODE_MAX_RETRIES": "0",
     "DISABLE_AUTOUPDATER": "1",
+    # As when Claude Code itself runs pytest.
+    "CLAUDECODE": "1",
 }
 
 
@@ -88,7 +90,7 @@ CLIS = [
 
 def scripts(cli, root):
     commit, pids = {"shell": COMMIT}, root / "pids"
-    stray = f"/usr/bin/setsid /bin/sleep 300 >/dev/null 2>&1 & echo $! > {pids}; /bin/sleep 300"
+    stray = f"/usr/bin/setsid sh -c 'echo $$ > {pids}; exec /bin/sleep 300' & /bin/sleep 300"
     # omp asks again by itself, 12 times in all.
     refusals = 12 if cli.agent == "omp" else 1
     return {

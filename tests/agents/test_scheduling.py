@@ -121,7 +121,7 @@ def test_a_stopped_run_leaves_nothing_and_resumes(sandbox, scratch, mode, number
     assert list(scratch.glob("**/.git")) == []
     assert list(sandbox.records()) == ["one__a-1__low.1"]
     sandbox.pytest("--cef-suite", "s", "--cef-experiment", "e", *mode).expect()
-    assert started(sandbox) == ["a/1", "a/2", "a/3"]
+    assert sorted(started(sandbox)) == ["a/1", "a/2", "a/3"]
     assert [meta["status"] for meta in sandbox.metas()] == ["completed"]
 
 
@@ -144,6 +144,6 @@ def test_collection_writes_nothing(sandbox, scratch):
 def test_a_secret_given_as_a_flag_is_not_kept(sandbox):
     write_project(sandbox, "cat $2/secret")
     sandbox.write("secret", "only-on-the-command-line")
-    sandbox.pytest("--cef-suite", "s", "--cef-secret", "only-on-the-command-line").expect()
+    sandbox.cefeval("eval", "--suite", "s", "--secret", "only-on-the-command-line").expect()
     [kept] = sandbox.root.glob(".cefeval/**/stdout.txt")
     assert kept.read_text() == "[redacted]"

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pytest_cefeval.agents.git import without_git
 from pytest_cefeval.agents.processes import Finished, run_contained
 from pytest_cefeval.agents.secrets import without_secrets
 from pytest_cefeval.agents.usage import Model, Prices, Usage
@@ -25,7 +26,7 @@ _TRANSIENT = re.compile(
     r"|service unavailable|temporarily unavailable|internal server error|gateway time-?out"
     r"|connection (?:error|reset|refused|failed)|unable to connect|error sending request"
     r"|stream disconnected|socket hang up|ECONNRESET|ECONNREFUSED|ETIMEDOUT"
-    r"|(?:^|(?:http|status|error|code)\W{1,3})(?:408|429|50[0234]|529)\b",
+    r"|^429\b|(?:http|status|error|code)\W{1,3}(?:408|429|50[0234]|529)\b",
     re.IGNORECASE | re.MULTILINE,
 )
 
@@ -134,7 +135,7 @@ class BuiltInAgent(Agent):
             self.command(*args),
             tempfile.gettempdir(),
             _QUESTION_TIMEOUT_S,
-            env=without_secrets(os.environ, self.config.pass_env),
+            env=without_secrets(without_git(os.environ), self.config.pass_env),
             stdin=stdin,
             most_bytes=MAX_OUTPUT_BYTES,
         )

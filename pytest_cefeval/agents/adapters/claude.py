@@ -56,8 +56,9 @@ class ClaudeCode(BuiltInAgent):
 
     def launch(self, job: Job) -> Launch:
         argv = self.command(
-            *("-p", "--output-format", "json", "--session-id", _session_id(job)),
-            *("--model", job.model.id),
+            # The plain `json` format changes its shape with the user's `verbose` setting.
+            *("-p", "--verbose", "--output-format", "stream-json"),
+            *("--session-id", _session_id(job), "--model", job.model.id),
             *(() if job.thinking == "off" else ("--effort", job.thinking)),
             *("--permission-mode", "dontAsk", "--allowedTools", "Bash,Edit,Write,Read,Skill"),
             *("--setting-sources", "project", "--strict-mcp-config"),
