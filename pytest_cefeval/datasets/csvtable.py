@@ -58,27 +58,39 @@ def _opening(lines: Iterator[str]) -> list[str]:
 
 def _guess(
     opening: list[str], separator: str, is_known: Callable[[str], bool]
-) -> tuple[tuple[int, int], str, Row] | None:
+) -> tuple[tuple[int, ...], str, Row] | None:
     """The header under this separator, and how likely that is."""
-    reader = csv.reader(opening, delimiter=separator)
-    first, widest_above, line = None, 0, 1
+    reader, rows, line = csv.reader(opening, delimiter=separator), [], 1
     try:
         for cells in reader:
-            row, line = Row(line, cells), reader.line_num + 1
-            if not any(cell.strip(_SEPARATORS + " ") for cell in cells):
-                continue
-            filled = [cell.strip() for cell in cells if cell.strip()]
-            known = sum(map(is_known, filled))
-            # A cell of data may read `id` by chance, but a title is narrower than its table.
-            alone = len(filled) == widest_above == 1 and filled[0].lower().startswith("input.")
-            if known > 1 or (known and (len(filled) > widest_above or alone)):
-                return (known, len(filled)), separator, row
-            first = first or ((0, len(filled)), separator, row)
-            widest_above = max(widest_above, len(filled))
+            if any(cell.strip(_SEPARATORS + " ") for cell in cells):
+                rows.append(Row(line, cells))
+            line = reader.line_num + 1
     except csv.Error:
-        # Reported when the rows are read in earnest.
-        return first or ((0, 0), separator, Row(line, []))
-    return first
+        rows.append(Row(line, []))  # Reported when the rows are read in earnest.
+    if not rows:
+        return None
+    index, known = _header_among(rows, is_known)
+    header, below = rows[index], rows[index + 1 :]
+    width = len(header.cells)
+    # Cells may hold tables of their own, with another separator.
+    alike = [len(row.cells) == width for row in below]
+    fits = width > 1 and alike[:1] == [True] and 2 * sum(alike) >= len(alike)
+    return (fits, fits or known > 0, -header.line, known, width), separator, header
+
+
+def _header_among(rows: list[Row], is_known: Callable[[str], bool]) -> tuple[int, int]:
+    """Its index, and how many known columns it names. With none it is the first row."""
+    widest_above = 0
+    for index, row in enumerate(rows):
+        filled = [cell.strip() for cell in row.cells if cell.strip()]
+        known = sum(map(is_known, filled))
+        # A cell of data may read `id` by chance, but a title is narrower than its table.
+        alone = len(filled) == widest_above == 1 and filled[0].lower().startswith("input.")
+        if known > 1 or (known and (len(filled) > widest_above or alone)):
+            return index, known
+        widest_above = max(widest_above, len(filled))
+    return 0, 0
 
 
 def _checked_rows(

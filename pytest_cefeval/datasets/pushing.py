@@ -51,7 +51,9 @@ def push(
     try:
         work.write()
     finally:
-        work.state.save()
+        # Cases in a read-only folder can be pushed too; nobody edits them there.
+        if os.access(work.state.path.parent, os.W_OK):
+            work.state.save()
     if cut is not None:
         work.pushed.version = cut_working_set(dataset, cut, work.heads, progress).version
     return work.pushed
@@ -124,8 +126,6 @@ class _Push:
         problems += [clash for clash in clashes if clash not in among_theirs]
         with problems.gather():
             pushed.header_changed = self._must_write_header()
-        if not os.access(self.state.path.parent, os.W_OK):
-            problems.append(f"{self.state.path} cannot be written, and a push is recorded there")
         problems.raise_if_any()
 
     def _must_write_header(self) -> bool:

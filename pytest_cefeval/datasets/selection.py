@@ -162,7 +162,9 @@ class _LocalRun:
         self.revived = [case.id for case in self.cases if case.id in working.deleted]
         self.absent = [case_id for case_id in working.live() if case_id not in encoded]
         self.mirrors = self.dataset.opened.is_default
-        self.creates = snapshot.header is None and not snapshot.last_number
+        # A creation that is under way, or was killed, has left nothing but cases like ours.
+        is_unlike = self.absent or self.revived or not self.heads.keys().isdisjoint(self.changed)
+        self.creates = snapshot.header is None and not snapshot.last_number and not is_unlike
         if self.creates:
             self.dataset.refuse_if_unmigrated()
         self.header: dict[str, Any] | None = local.header
@@ -212,7 +214,7 @@ class _LocalRun:
         drafted = {*self.changed, *self.revived}
         if self.creates:
             # The header comes last: until it is there, whoever runs next finishes the job.
-            new = [case_id for case_id in self.changed if case_id not in self.heads]
+            new = self.changed
             added = dataset.each(lambda each: dataset.add_revision(each, encoded[each], None), new)
             for case_id, (revision, is_ours) in zip(new, added, strict=True):
                 pins[case_id] = revision.pin

@@ -63,6 +63,13 @@ def test_rows_with_one_input_get_distinct_ids(load):
     assert load("kind,text\nz,new\na,hi\nb,hi\na,hi\n", "kind").cases[1:] == cases
 
 
+@pytest.mark.parametrize("expect", [(), ("label",)])
+def test_a_table_inside_a_cell_is_data(load, expect):
+    table = "Sum this:\n| id | n | m |\n| 1 | 2 | 3 |"
+    cases = load(f'label,text\na,"{table}"\nb,hi\nc,ho\n', *expect).cases
+    assert [case.input["text"] for case in cases] == [table, "hi", "ho"]
+
+
 def test_data_that_reads_like_a_header_is_data(load):
     inputs = [case.input for case in load("text,language\nhalo,id\nhi,input.txt\n").cases]
     assert inputs == [{"text": "halo", "language": "id"}, {"text": "hi", "language": "input.txt"}]

@@ -155,6 +155,12 @@ def test_an_empty_shared_dataset_stays_empty(store, tmp_path):
     assert inputs(reopened(person, frozen)) == {"a": 1}
 
 
+def test_a_dataset_with_no_header_is_still_the_teams(store, tmp_path):
+    store.write("cases/a/r1.json", {"input": "theirs"})
+    assert Person(tmp_path, store).write(a=1, b=2).run().drafts == ["a", "b"]
+    assert live_inputs(store) == {"a": "theirs"}
+
+
 def test_one_experiment_id_cannot_hold_two_sets_of_drafts(team):
     frozen = team.write(a=10).run()
     assert team.run() == frozen
