@@ -7,6 +7,7 @@ from typing import Any
 from pytest_cefeval.cases import Case
 from pytest_cefeval.datasets.content import (
     decode_cases,
+    encode_case,
     header_fingerprint,
     limits_of,
     same_content,
@@ -68,8 +69,9 @@ def reopen(
     drafts: Collection[str] = (),
     omitted: Collection[str] = (),
     local: LocalDataset | None = None,
+    at_hand: Collection[Case] = (),
 ) -> Selection:
-    """The very cases that an experiment began with."""
+    """The very cases that an experiment began with. Those `local` or `at_hand` are not read."""
     cut = None if version is None else read_version(dataset, version)
     pins = dict(cut.pins) if cut else {}
     limits = limits_of(cut.header if cut else None)
@@ -90,7 +92,8 @@ def reopen(
         key = draft_key(dataset, experiment_id or "", case_id)
         return dataset.opened.get_pinned(key, pin.sha256)
 
-    encoded = local.encoded if local else {}
+    known = local.cases if local else at_hand
+    encoded = local.encoded if local else {case.id: encode_case(case) for case in at_hand}
     wanted = [
         case_id
         for case_id, pin in pins.items()
@@ -105,7 +108,7 @@ def reopen(
     unusable = [case_id for case_id in differing if case_id not in stored]
     for case_id in unusable:
         del pins[case_id]
-    cases = [stored.pop(case.id, case) for case in local.cases if case.id in pins] if local else []
+    cases = [stored.pop(case.id, case) for case in known if case.id in pins]
     cases += stored.values()
     if local:
         notes += _differences(dataset, local, pins, differing, limits)

@@ -113,6 +113,8 @@ def test_an_unchanged_dataset_reads_no_revision(who, store, request):
     store.calls.clear()
     assert person.run() == frozen
     assert reopened(person, frozen, person.local()).notes == []
+    cases = person.local().cases
+    assert reopen(person.stored, "e", frozen.version, at_hand=cases).cases == cases
     assert store.revisions_read() == []
     assert sum(call == "list" for call, _ in store.calls) == 3
 
