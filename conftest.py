@@ -15,4 +15,4 @@ os.environ.update(
     CEF_EVAL_CREDENTIAL_CACHE="off",
 )
 
-pytest_plugins = ["tests.support.sandbox", "tests.support.s3"]
+pytest_plugins = ["tests.support.sandbox", "tests.support.evals", "tests.support.s3"]

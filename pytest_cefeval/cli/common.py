@@ -101,7 +101,7 @@ def command(
             tasks = click.get_current_context().obj
             function(Invocation(as_json, StoreOptions(store, **s3_options), tasks), **options)
 
-        made = click.command(name, **settings)(invoke)
+        made: click.Command = click.command(name, **settings)(invoke)
         for option in _SHARED_OPTIONS:
             option(made)
         return made

@@ -1,5 +1,6 @@
 """The end of a run: close each experiment, compare it, apply the gates, and say what happened."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -49,7 +50,8 @@ def conclude_workers(setting: Setting, tallies: Iterable[Tally], interrupted: bo
     for _, tally in sorted(merged.items()):
         if not tally.meta["live"] and pin_is_spare(setting, tally):
             tally.notes += release_pin(lambda tally=tally: _unpin(setting, tally))  # type: ignore[misc]
-        _conclude(conclusion, setting, tally, interrupted, {}, None)
+        known = {key: RunRecord.decode(data) for key, data in tally.records.items()}
+        _conclude(conclusion, setting, tally, interrupted, known, None)
     return _with_store_lines(conclusion, setting)
 
 
@@ -68,14 +70,17 @@ def _conclude(
     cases: Mapping[str, Case] | None,
 ) -> None:
     options, notes = setting.options, list(tally.notes)
+    # Through the spool, which does not wait again for a store that has just failed.
+    opened = copy.copy(setting.opened)
+    opened.store = setting.store
 
     def complete(results: Results) -> Results | None:
         if cases is None:
-            with_cases(setting.opened, results)
+            with_cases(opened, results)
         else:
             results.cases = cases
         try:
-            return find_baseline(setting.opened, results.meta, options.baselines)
+            return find_baseline(opened, results.meta, options.baselines, results.cases.values())
         except CefError as error:
             notes.append(f"not compared with a baseline: {error}")
             return None

@@ -1,14 +1,11 @@
 """Local copies of a run's results."""
 
 import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_cefeval.errors import Problems
 from pytest_cefeval.evaluation.publishing import Published
-
-_STEP_SUMMARY_BYTES = 2**20
 
 
 def experiments_json(published: Sequence[Published]) -> dict[str, object]:
@@ -44,12 +41,3 @@ def write_copies(
         except OSError as error:
             problems.append(f"cannot write {path}: {error.strerror}")
     problems.raise_if_any()
-
-
-def add_to_step_summary(published: Sequence[Published]) -> None:
-    """GitHub drops a step summary whole if it passes its limit."""
-    if published and (path := os.environ.get("GITHUB_STEP_SUMMARY")):
-        with open(path, "ab") as summary:
-            for each in published:
-                if summary.tell() + len(each.files["report.md"]) < _STEP_SUMMARY_BYTES:
-                    summary.write(each.files["report.md"] + b"\n")

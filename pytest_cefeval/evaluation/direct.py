@@ -75,20 +75,28 @@ def run_experiment(
         project = project.with_workflow(workflow_id)
     planner = Planner(Setting(project, opened_store(store, project), options))
     subject = planner.subject(planner.dataset(planner.sources.find(dataset)))
+    return run_from_python(planner, subject, on_progress)
+
+
+def run_from_python(
+    planner: Planner, subject: Subject, on_progress: Callable[[Progress], object] | None
+) -> Experiment:
+    """What a terminal would show in colour becomes a warning, for the caller's caller."""
     for warning in subject.warnings:
-        warnings.warn(warning, stacklevel=2)
+        warnings.warn(warning, stacklevel=3)
     conclusion = run_subject(planner, subject, on_progress)
     if conclusion.lost:
         raise StoreError("\n".join(line.text for line in conclusion.lines))
     if waiting := planner.setting.store.waiting():
         advice = "`cefeval upload`, or a resume, delivers them"
-        warnings.warn(f"{waiting:,} files wait in the local spool; {advice}", stacklevel=2)
+        warnings.warn(f"{waiting:,} files wait in the local spool; {advice}", stacklevel=3)
     return conclusion.published[0].results.meta
 
 
 def opened_store(store: EvalStore | str | Path | None, project: Project) -> OpenedStore:
     if store is None or isinstance(store, str | Path):
-        return open_store(StoreOptions(store and str(store)), project.config.store, project.root)
+        location = None if store is None else str(store)
+        return open_store(StoreOptions(location), project.config.store, project.root)
     return adopt_store(store, project.root)
 
 

@@ -35,6 +35,8 @@ class Tally:
     notes: list[str] = field(default_factory=list)
     # Key -> record, for those that nothing would store.
     unsaved: dict[str, str] = field(default_factory=dict)
+    # Key -> record in brief, from a worker that has seen the store fail.
+    records: dict[str, bytes] = field(default_factory=dict)
 
     def add(self, other: "Tally") -> None:
         self.attempt = max(self.attempt, other.attempt)
@@ -44,6 +46,7 @@ class Tally:
         self.not_run = Counter(self.not_run) + Counter(other.not_run)
         self.notes = list(dict.fromkeys(self.notes + other.notes))
         self.unsaved |= other.unsaved
+        self.records |= other.records
 
 
 class Execution:
@@ -105,7 +108,9 @@ class Execution:
         widths: dict[str | None, int] = {None: width}
         for subject, unit in dict.fromkeys(work):
             provider = subject.provider(unit)
-            by_provider.setdefault(provider and provider.name, []).append(self.job(subject, unit))
+            by_provider.setdefault(provider.name if provider else None, []).append(
+                self.job(subject, unit)
+            )
             if provider:  # suites that share a provider keep to the stricter limit
                 widths[provider.name] = min(provider.width, widths.get(provider.name, 1 << 30))
         jobs = [job for each in by_provider.values() for job in each]
@@ -157,6 +162,7 @@ class Execution:
     def tally(self, subject: Subject) -> Tally:
         recorder = self.recorders[subject]
         jobs = [job for job in self.jobs.values() if job.recorder is recorder]
+        records = recorder.records.copy() if self._in_worker and self.setting.store.error else {}
         replayed = sum(job.replayed for job in jobs)
         stopped = self.runner.stop_reason or ""
         not_run = Counter(job.not_run or stopped for job in jobs if job.record is None)
@@ -169,6 +175,7 @@ class Execution:
             not_run=dict(not_run),
             notes=self._notes[subject],
             unsaved={key: data.decode() for key, data in recorder.unsaved.items()},
+            records={key: record.encode() for key, record in records.items()},
         )
 
     def close(self) -> None:

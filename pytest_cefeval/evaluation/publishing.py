@@ -28,6 +28,7 @@ class Published:
 
 def render(results: Results, baseline: Results | None) -> Published:
     results.meta.summary = summarize(results)
+    results.meta.compared_with = baseline.meta.id if baseline else None
     comparison = compare_results(baseline, results) if baseline else None
     return Published(results, comparison, render_reports(results, baseline, comparison))
 

@@ -1,13 +1,13 @@
 """Stored experiments with their cases, and the baseline that goes with an experiment."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from pytest_cefeval.cases import Case
 from pytest_cefeval.datasets.repository import StoredDataset
 from pytest_cefeval.datasets.selection import reopen
 from pytest_cefeval.errors import CefError, InputError, Problems
+from pytest_cefeval.evaluation.baselines import stored_baseline_id
 from pytest_cefeval.experiments.catalog import (
     LATEST,
     experiment_ids,
@@ -23,29 +23,37 @@ from pytest_cefeval.names import suggestion
 from pytest_cefeval.store.opening import OpenedStore
 
 
-def cases_of(opened: OpenedStore, meta: Experiment) -> Mapping[str, Case]:
+def cases_of(
+    opened: OpenedStore, meta: Experiment, at_hand: Collection[Case] = ()
+) -> Mapping[str, Case]:
+    """Those `at_hand` are not fetched again."""
     if meta.kind == "suite":
         return {}
     dataset = StoredDataset(opened, meta.workflow_id, meta.dataset)
-    selection = reopen(dataset, meta.id, meta.dataset_version, meta.drafts, meta.omitted)
+    selection = reopen(
+        dataset, meta.id, meta.dataset_version, meta.drafts, meta.omitted, at_hand=at_hand
+    )
     return {case.id: case for case in selection.cases}
 
 
-def with_cases(opened: OpenedStore, results: Results) -> Results:
+def with_cases(opened: OpenedStore, results: Results, at_hand: Collection[Case] = ()) -> Results:
     """The runs are worth showing even if the cases cannot be read."""
     try:
-        results.cases = cases_of(opened, results.meta)
+        results.cases = cases_of(opened, results.meta, at_hand)
     except CefError as error:
         results.unreadable.append(f"the cases of {results.meta.id} cannot be read: {error}")
     return results
 
 
-def load_results(opened: OpenedStore, meta: Experiment) -> Results:
-    return with_cases(opened, read_results(opened.store, meta))
+def load_results(opened: OpenedStore, meta: Experiment, at_hand: Collection[Case] = ()) -> Results:
+    return with_cases(opened, read_results(opened.store, meta), at_hand)
 
 
 def find_baseline(
-    opened: OpenedStore, meta: Experiment, named: str | Sequence[str] | None
+    opened: OpenedStore,
+    meta: Experiment,
+    named: str | Sequence[str] | None,
+    at_hand: Collection[Case] = (),
 ) -> Results | None:
     """The first of `named` that ran what `meta` did; else the stored baseline, if that did."""
     scope, ran = scope_of(meta), (meta.dataset, meta.subject)
@@ -56,23 +64,14 @@ def find_baseline(
                 if isinstance(candidate, Results):
                     return candidate
                 if other.id != meta.id:
-                    return load_results(opened, other)
-    stored_id = _stored_baseline_id(opened, meta)
+                    return load_results(opened, other, at_hand)
+    stored_id = stored_baseline_id(opened, meta)
     if stored_id in (None, meta.id):
         return None
     stored = read_meta(opened.store, scope, str(stored_id))
     if stored is None:
         raise InputError(f"the stored baseline of {meta.dataset}, {stored_id}, is not in the store")
-    return load_results(opened, stored) if stored.subject == meta.subject else None
-
-
-def _stored_baseline_id(opened: OpenedStore, meta: Experiment) -> str | None:
-    folder = "suites" if meta.kind == "suite" else "datasets"
-    key = f"{scope_of(meta)}/{folder}/{meta.dataset}/header.json"
-    try:
-        return json.loads(opened.store.get(key) or "{}").get("baselineId") or None
-    except (ValueError, AttributeError):
-        raise InputError(f"{key} cannot be read") from None
+    return load_results(opened, stored, at_hand) if stored.subject == meta.subject else None
 
 
 def _candidates(opened: OpenedStore, name: str, scope: str) -> Sequence[Experiment | Results]:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 
 from pytest_cefeval.errors import StoreError
@@ -27,7 +27,7 @@ class Budget:
         self._totals: dict[str, float] = {}
         self._costless: str | None = None
         # Earlier attempts may have run with no budget, and so have left no totals.
-        self._recorded: dict[int, float] = Counter()
+        self._recorded: dict[int, float] = defaultdict(float)
         for record in recorded:
             self._recorded[record.attempt] += record.spent
 
@@ -52,8 +52,8 @@ class Budget:
             keys = [key for key in self._store.list(self._prefix) if not key.endswith(self._writer)]
             for key, data in zip(keys, overlapped(self._store, self._store.get, keys), strict=True):
                 self._totals[key] = max(float(data or 0), self._totals.get(key, 0))
-        by_attempt: dict[int, float] = Counter()
+        by_attempt: dict[int, float] = defaultdict(float)
         for key, total in self._totals.copy().items():
             by_attempt[int(key.removeprefix(self._prefix).partition("-")[0])] += total
         attempts = {*by_attempt, *self._recorded}
-        return sum(max(by_attempt[attempt], self._recorded[attempt]) for attempt in attempts)
+        return sum(max(by_attempt[attempt], self._recorded.get(attempt, 0)) for attempt in attempts)

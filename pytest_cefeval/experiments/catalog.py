@@ -35,12 +35,13 @@ def read_meta(store: EvalStore, scope: str, experiment_id: str) -> Experiment | 
     key = prefix_in(scope, experiment_id) + "meta.json"
     data = store.get(key)
     try:
-        meta = None if data is None else Experiment.model_validate_json(data)
+        meta = None if data is None else Experiment.decode(data)
     except ValidationError as invalid:
         raise Unreadable(key, invalid) from None
     if meta is not None:
         # Every other key is found from these, so a copied experiment is known by where it lies.
         meta.id, meta.workflow_id = experiment_id, scope.partition("/")[2]
+        meta.kind = "suite" if scope.startswith(SCOPE_ROOTS["suite"]) else "dataset"
     return meta
 
 

@@ -54,6 +54,7 @@ class Recorder:
         self.store, opened = recording.store, recording.opened
         # Every run that this process called or replayed, in brief, by key.
         self.records: dict[str, RunRecord] = {}
+        self.clipped: set[str] = set()
         # Records that neither the store nor the spool would take.
         self.unsaved: dict[str, bytes] = {}
         self.journal = Journal(opened.state_dir("locks"), self.prefix, recording.session)
@@ -139,9 +140,14 @@ class Recorder:
 
     def _remember(self, key: str, record: RunRecord, data: bytes) -> RunRecord:
         self.records[key] = kept = brief(record, len(data))
+        if kept is not record:
+            self.clipped.add(key)
         return kept
 
     def read_whole(self, key: str) -> bytes:
+        """Asks the store only if it must: the record may be needed while the store is away."""
+        if key in self.records and key not in self.clipped and key not in self._recorded_before:
+            return self.records[key].encode()
         data = self.unsaved.get(key) or self.store.get(key)
         if data is None:
             raise StoreError(f"{key} has gone from the store")

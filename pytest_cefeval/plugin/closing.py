@@ -11,11 +11,12 @@ from _pytest.junitxml import xml_key
 
 from pytest_cefeval.errors import CefError
 from pytest_cefeval.evaluation.conclusion import Conclusion, conclude_execution, conclude_workers
-from pytest_cefeval.evaluation.copies import add_to_step_summary, experiments_json, write_copies
+from pytest_cefeval.evaluation.copies import experiments_json, write_copies
 from pytest_cefeval.evaluation.setting import Setting
 from pytest_cefeval.plugin.host import host_of
 from pytest_cefeval.plugin.running import Running
 from pytest_cefeval.plugin.work import WORK
+from pytest_cefeval.reports.markdown import add_to_step_summary
 from pytest_cefeval.reports.terminal import Line
 from pytest_cefeval.text import printable
 from pytest_cefeval.workflows.workflow import public_form
@@ -65,9 +66,12 @@ class Closing:
             self.unfinished.discard(report.nodeid)
         elif report.failed and hasattr(report, "cef_missed"):
             self._misses.append(report)
-        elif hasattr(report, "cef_crashed") and (xml := self._config.stash.get(xml_key, None)):
-            # Or the JUnit file would hold a nameless test case for the lost try.
-            xml.node_reporters_ordered.remove(xml.node_reporter(report))
+        if xml := self._config.stash.get(xml_key, None):
+            # On the suite, since Jenkins's schema allows none on a test case.
+            for name, value in getattr(report, "cef_properties", ()):
+                xml.add_global_property(f"{report.nodeid}:{name}", value)
+            if hasattr(report, "cef_crashed"):  # or it would be a nameless test case
+                xml.node_reporters_ordered.remove(xml.node_reporter(report))
         if self.controller and self._session.shouldfail:
             self.controller.stop_workers(str(self._session.shouldfail))
 
@@ -94,7 +98,8 @@ class Closing:
         json_path, markdown, html = [path and Path(os.path.expanduser(path)) for path in paths]
         try:
             write_copies(published, json_path=json_path, markdown_path=markdown, html_path=html)
-            add_to_step_summary(published)
+            for each in published:
+                add_to_step_summary(each.files["report.md"])
         except (CefError, OSError) as error:
             self._conclusion.lines.append(Line(str(error), "bad"))
             session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR

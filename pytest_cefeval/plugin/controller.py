@@ -39,7 +39,7 @@ class _IndexedIds(list[str]):
         return self._positions[nodeid]
 
 
-class _Scheduling(LoadGroupScheduling):
+class _Scheduling(LoadGroupScheduling):  # type: ignore[misc]
     def add_node_collection(self, node: Any, *args: Any, **kwargs: Any) -> None:
         super().add_node_collection(node, *args, **kwargs)
         if node in self.registered_collections:

@@ -14,7 +14,7 @@ Definitions = Mapping[str, Sequence[pytest.FixtureDef[Any]]]
 def set_up_session_fixtures(
     current: pytest.Item, items: Iterable[pytest.Item]
 ) -> dict[pytest.Item, BaseException]:
-    """Set up, through the current item, all that `items` need. Returns those for which it failed."""
+    """Set up what `items` need, through the current item. Returns those for which it failed."""
     outcomes: dict[object, BaseException | None] = {}
     failed = {}
     for item in items:

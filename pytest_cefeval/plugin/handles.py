@@ -14,7 +14,7 @@ from pytest_cefeval.cases import Case
 from pytest_cefeval.errors import describe_exception
 from pytest_cefeval.experiments.records import RunMetrics, RunRecord
 from pytest_cefeval.experiments.subject import CutShort
-from pytest_cefeval.plugin.work import WORK
+from pytest_cefeval.plugin.work import WORK, Work
 from pytest_cefeval.scoring.score import Score
 from pytest_cefeval.workflows.outputs import json_output
 from pytest_cefeval.workflows.targets import Outcome, RunContext, TargetError, as_outcome
@@ -32,7 +32,7 @@ class _Handle:
             mark = '@pytest.mark.cef_dataset("name")'
             pytest.fail(f"{request.fixturename} needs a mark, such as {mark}", pytrace=False)
         self._item: pytest.Item = request.node
-        self._work = self._item.stash[WORK]
+        self._work: Work = self._item.stash[WORK]
         self.id, self.repeat = self._work.unit
 
     @cached_property

@@ -1,18 +1,22 @@
 """How an item gets its verdict from its run."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
 import pytest
 
+from pytest_cefeval.errors import StoreError
 from pytest_cefeval.experiments.lanes import Job, current_job
 from pytest_cefeval.experiments.records import RunRecord
 from pytest_cefeval.plugin.handles import NO_VERDICT, BodyTarget, describe_failure
 from pytest_cefeval.plugin.work import WORK
+from pytest_cefeval.reports.junit import score_properties
 from pytest_cefeval.reports.terminal import describe_miss
 from pytest_cefeval.scoring.score import ASSERTION_SCORER, Score
 from pytest_cefeval.scoring.verdict import verdict
+from pytest_cefeval.text import printable
 from pytest_cefeval.workflows.subject import DatasetSubject, storable
 
 if TYPE_CHECKING:
@@ -31,9 +35,13 @@ def as_seen_by(record: RunRecord, function: str = "") -> RunRecord:
     return dataclasses.replace(record, scores=scores, passed=passed)
 
 
-def report_run(item: pytest.Item, record: RunRecord, cause: BaseException | None = None) -> None:
-    record = as_seen_by(record, item.stash[WORK].function)
+def report_run(item: pytest.Item, job: Job, cause: BaseException | None = None) -> None:
+    function = item.stash[WORK].function
+    record = as_seen_by(_record(job), function)
     if record.passed is False or record.status != "completed":
+        if job.key in job.recorder.clipped:  # the difference may lie in what was clipped
+            with contextlib.suppress(StoreError):
+                record = as_seen_by(RunRecord.decode(job.recorder.read_whole(job.key)), function)
         item.stash[MISS] = message = describe_miss(record)
         # Without a traceback, which would cost 100 ms for each miss.
         item.repr_failure = lambda *_, **__: message  # type: ignore[method-assign]
@@ -42,7 +50,7 @@ def report_run(item: pytest.Item, record: RunRecord, cause: BaseException | None
 
 
 def run_plain(running: "Running", item: pytest.Item) -> None:
-    report_run(item, _record(running.finished(item)))
+    report_run(item, running.finished(item))
 
 
 def run_assertions(running: "Running", item: pytest.Item, body: Callable[[], None]) -> None:
@@ -62,8 +70,8 @@ def run_assertions(running: "Running", item: pytest.Item, body: Callable[[], Non
             raised = error
         finally:
             current_job.reset(outer)
-        job.record = record = job.recorder.add_score(job.key, score)
-    report_run(item, record, raised)
+        job.record = job.recorder.add_score(job.key, score)
+    report_run(item, job, raised)
 
 
 def run_body(running: "Running", item: pytest.Item, body: Callable[[], None]) -> None:
@@ -80,7 +88,31 @@ def run_body(running: "Running", item: pytest.Item, body: Callable[[], None]) ->
         if target.raised is None:
             raise
         raise target.raised from None
-    report_run(item, _record(job), target.raised)
+    report_run(item, job, target.raised)
+
+
+def annotate(
+    report: pytest.TestReport, item: pytest.Item, job: Job, *, with_properties: bool
+) -> None:
+    """Make the report tell of the run, not of the wait for it."""
+    if not job.runs_here:
+        # What pytest captured meanwhile may have come from any run in flight.
+        report.sections.clear()
+        item._report_sections.clear()
+        report.duration = 0
+    if report.when != "setup" and job.printed:
+        if item.config.option.capture != "no":
+            report.sections.append(("Captured stdout call", printable(job.printed)))
+        elif report.when == "call":
+            print(f"\n{printable(job.printed)}", end="")
+    if report.when == "call" and job.record:
+        report.duration = (job.record.metrics.duration_ms or 0) / 1000
+        # Attributes travel with a report from an xdist worker to the controller.
+        if report.failed and MISS in item.stash:
+            vars(report)["cef_missed"] = True
+        if with_properties:
+            own = as_seen_by(job.record, item.stash[WORK].function)
+            vars(report)["cef_properties"] = score_properties(own)
 
 
 def _record(job: Job) -> RunRecord:

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from pytest_cefeval import aio
+from pytest_cefeval.aio import resolve
 from pytest_cefeval.errors import CefError
 from pytest_cefeval.evaluation.execution import Execution
 from pytest_cefeval.evaluation.setting import Setting
@@ -22,7 +22,6 @@ from pytest_cefeval.plugin.link import WorkerLink
 from pytest_cefeval.plugin.nodes import EvalItem
 from pytest_cefeval.plugin.printing import route_printing
 from pytest_cefeval.plugin.work import WORK, Form, Work, usage_error
-from pytest_cefeval.reports.junit import score_properties
 from pytest_cefeval.text import printable
 
 _TIMER = pytest.StashKey[Any]()
@@ -104,9 +103,8 @@ class Running:
             return
         if work.form is not Form.BODY:
             self._lacking_fixtures |= set_up_session_fixtures(item, items)
-            if self._config.option.capture != "no":
-                self._routing.close()
-                route_printing(self._cleanups.enter_context(self._routing))
+            self._routing.close()
+            route_printing(self._cleanups.enter_context(self._routing))
         works = [each.stash[WORK] for each in items if each not in self._lacking_fixtures]
         units = [(each.subject, each.unit) for each in works if each.subject]
         if not execution.recorders:
@@ -147,30 +145,11 @@ class Running:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
-        self, item: pytest.Item, call: pytest.CallInfo[None]
+        self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        work = self._chosen.get(item)
-        job = work and self._job(item)
-        if job is None:
-            return report
-        if not job.runs_here:
-            # What pytest captured meanwhile may have come from any run in flight.
-            report.sections.clear()
-            item._report_sections.clear()
-            report.duration = 0
-        if call.when != "setup" and job.printed:
-            report.sections.append(("Captured stdout call", printable(job.printed)))
-        if call.when == "call" and job.record:
-            report.duration = (job.record.metrics.duration_ms or 0) / 1000
-            if self._has_properties:
-                own = outcomes.as_seen_by(job.record, item.stash[WORK].function)
-                item.user_properties[:] = dict(
-                    [*item.user_properties, *score_properties(own)]
-                ).items()
-                report.user_properties = list(item.user_properties)
-            if report.failed and outcomes.MISS in item.stash:
-                report.cef_missed = True  # type: ignore[attr-defined]
+        if item in self._chosen and (job := self._job(item)):
+            outcomes.annotate(report, item, job, with_properties=self._has_properties)
         return report
 
     @pytest.hookimpl(tryfirst=True)
@@ -181,12 +160,12 @@ class Running:
             return None
         if not inspect.iscoroutinefunction(body):
             return None
-        aio.resolve(body(**{name: values[name] for name in pyfuncitem._fixtureinfo.argnames}))
+        resolve(body(**{name: values[name] for name in pyfuncitem._fixtureinfo.argnames}))
         return True
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_timeout_set_timer(self, item: pytest.Item, settings: object) -> bool | None:
-        """pytest-timeout times a test's body, not its wait for a run that has a limit of its own."""
+        """pytest-timeout times a test's body, not its wait for a run, which has its own limit."""
         if item not in self._chosen or item.stash.get(_TIMER, None) is settings:
             return None
         item.stash[_TIMER] = settings

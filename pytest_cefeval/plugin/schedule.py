@@ -53,7 +53,7 @@ def schedule(session: pytest.Session, planner: Planner, problems: Problems) -> l
 
 
 def _put_in_order(items: list[pytest.Item]) -> None:
-    """Ordinary tests first. Cases and cells stay repeat-major even if a plugin has shuffled them."""
+    """Ordinary tests first. Cases and cells stay repeat-major even if they were shuffled."""
     plans: dict[object, int] = {}
 
     def rank(item: pytest.Item) -> tuple[int, ...]:

@@ -69,7 +69,8 @@ class Wanted:
         from pytest_cefeval.agents.lookup import find_suites
 
         with self.problems.gather():
-            for origin in (*self._sources.local, *find_suites(self._project).values()):
+            listed: list[Origin] = [*self._sources.local, *find_suites(self._project).values()]
+            for origin in listed:
                 self.choices.setdefault(origin, Choice())
 
     def _add_argument(self, argument: str) -> None:

@@ -39,12 +39,15 @@ class _Copier:
 
     def copy(self, value: Any, depth: int) -> Any:
         kind = type(value)
-        self.room -= len(value) + 3 if kind is str else 2
+        if kind is str:
+            self.room -= len(value) + 3
+            if self.room >= 0 and not value.isascii():
+                self.room -= _encoded_size(value) - len(value)
+        else:
+            self.room -= 2
         if self.room < 0:
             raise _Refused(f"larger than {MAX_OUTPUT_BYTES // 2**20} MiB")
-        if kind is str:
-            return value if value.isascii() else self._unicode(value)
-        if value is None or kind is bool:
+        if kind is str or value is None or kind is bool:
             return value
         if kind is float or kind is int:
             if abs(value) < _LARGEST_INTEGER if kind is int else math.isfinite(value):
@@ -75,12 +78,12 @@ class _Copier:
             raise _Refused(f"not JSON: a key of type {type(key).__name__}")
         return str(plain)
 
-    def _unicode(self, text: str) -> str:
-        try:
-            self.room -= len(text.encode()) - len(text)
-        except UnicodeEncodeError:
-            raise _Refused("not JSON: text with half of a surrogate pair") from None
-        return text
+
+def _encoded_size(text: str) -> int:
+    try:
+        return len(text.encode())
+    except UnicodeEncodeError:
+        raise _Refused("not JSON: text with half of a surrogate pair") from None
 
 
 def _plain(value: Any) -> Any:
@@ -93,6 +96,7 @@ def _plain(value: Any) -> Any:
         return value.value
     if isinstance(value, Mapping):
         return dict(value)
+    built_in: Any
     for built_in in (str, int, float, list, tuple):
         if isinstance(value, built_in):
             return built_in(value)

@@ -99,18 +99,22 @@ class DatasetSubject(Subject):
     def route(self, experiment_id: str) -> Callable[[], None] | None:
         return self._workflow.pin(experiment_id)
 
+    def close(self) -> None:
+        if close := getattr(self.target, "close", None):
+            close()
+
     def failure(self, unit: Unit, error: str) -> RunRecord:
         return self._graded(self._record(unit, "failed", error))
 
     def execute(self, call: Call) -> RunRecord:
-        started, limit_s = time.perf_counter(), self._timeout_ms / 1000
+        limit_s = self._timeout_ms / 1000
         if getattr(self.target, "keeps_time", False):
             record = self._perform(call, limit_s)
         else:
             record = call.within(
                 limit_s,
                 lambda: self._perform(call, limit_s),
-                lambda: self._graded(self._timed_out(call.unit, started)),
+                lambda: self._graded(self._timed_out(call.unit)),
             )
         return self._graded(record, call.cancelled)
 
@@ -125,7 +129,7 @@ class DatasetSubject(Subject):
             record.metrics = _metrics(outcome, _elapsed_ms(started))
             record.output = json_output(outcome.output)
         except TargetTimeout:
-            return self._timed_out(unit, started)
+            return self._timed_out(unit)
         except BaseException as error:
             on_main_thread = threading.current_thread() is threading.main_thread()
             if isinstance(error, CutShort) or (
@@ -136,14 +140,15 @@ class DatasetSubject(Subject):
             if isinstance(error, TargetError) and error.outcome:
                 record.metrics = _metrics(error.outcome, _elapsed_ms(started))
                 with contextlib.suppress(TargetError):
-                    record.output = json_output(error.outcome.output)
+                    output = error.outcome.output
+                    record.output = None if output is None else json_output(output)
             if record.metrics.duration_ms is None:
                 record.metrics.duration_ms = _elapsed_ms(started)
         return record
 
-    def _timed_out(self, unit: Unit, started: float) -> RunRecord:
+    def _timed_out(self, unit: Unit) -> RunRecord:
         record = self._record(unit, "timeout", f"timed out after {self._timeout_ms} ms")
-        record.metrics.duration_ms = _elapsed_ms(started)
+        record.metrics.duration_ms = self._timeout_ms
         return record
 
     def _record(self, unit: Unit, status: RunStatus, error: str | None = None) -> RunRecord:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Protocol
 
-from pytest_cefeval import aio
+from pytest_cefeval.aio import Overdue, resolve
 
 
 @dataclass(slots=True)
@@ -72,8 +72,8 @@ class Target(Protocol):
 
 def _awaited(value: Any, deadline: float) -> Any:
     try:
-        return aio.resolve(value, max(0, deadline - time.monotonic()))
-    except aio.Overdue:
+        return resolve(value, max(0, deadline - time.monotonic()))
+    except Overdue:
         raise TargetTimeout from None
 
 

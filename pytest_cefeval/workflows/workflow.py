@@ -4,10 +4,10 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
-from pytest_cefeval import aio
+from pytest_cefeval.aio import resolve
 from pytest_cefeval.config import VersionConfig
 from pytest_cefeval.errors import InputError, describe_exception
 from pytest_cefeval.experiments.keys import context_prefix
@@ -48,7 +48,7 @@ class Workflow:
         if not self.live:
             self._keys += ("versions", str(self.version))
             self._own = self._config.versions.get(str(self.version)) or VersionConfig()
-        self._named = choice.target or self._own.target or self._config.target
+        self._named: Any = choice.target or self._own.target or self._config.target
 
     @property
     def has_target(self) -> bool:
@@ -103,7 +103,7 @@ class Workflow:
         return not self.live and is_live_target
 
     def _load(self) -> Target:
-        found = self._named
+        found: Any = self._named
         if isinstance(found, str):
             if is_url(found):
                 from pytest_cefeval.workflows.http import HttpTarget
@@ -112,7 +112,7 @@ class Workflow:
             found = self.project.load(found, self._place)
         try:
             if hasattr(found, "start") and hasattr(found, "wait_for_end"):
-                return ProtocolTarget(found() if inspect.isclass(found) else found)
+                return ProtocolTarget(cast(Any, found() if inspect.isclass(found) else found))
             return FunctionTarget(found)
         except Exception as error:
             raise InputError(
@@ -128,13 +128,13 @@ class Workflow:
         if pin_version is None or (self._own.target and not self._needs_pin):
             return None
         try:
-            release = aio.resolve(pin_version(self.version, context_prefix(experiment_id)))
+            release = resolve(pin_version(self.version, context_prefix(experiment_id)))
         except Exception as error:
             raise InputError(
                 f"{self.target_name} cannot run version {self.version!r}: "
                 f"{describe_exception(error)}"
             ) from None
-        return (lambda: aio.resolve(release())) if callable(release) else None
+        return (lambda: resolve(release())) if callable(release) else None
 
 
 def public_form(target: str) -> str:

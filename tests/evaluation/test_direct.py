@@ -1,0 +1,92 @@
+"""`run_experiment`, the door from Python."""
+
+import asyncio
+import subprocess
+import sys
+import threading
+
+import pytest
+
+import pytest_cefeval
+from pytest_cefeval import InputError, run_experiment
+from tests.support.evals import case, cases
+from tests.support.stores import MemoryStore
+
+
+@pytest.fixture
+def project(evals, monkeypatch):
+    monkeypatch.chdir(evals.root)
+    evals.dataset([*cases(5), case("wrong", miss=True)])
+    return evals
+
+
+def echo(input):
+    return input
+
+
+@pytest.mark.parametrize("concurrency", [1, 3])
+def test_it_reports_progress_on_the_callers_thread(project, concurrency):
+    seen = []
+    meta = run_experiment(
+        "d",
+        target=echo,
+        repeats=2,
+        concurrency=concurrency,
+        on_progress=lambda p: seen.append((p.done, p.total, threading.current_thread())),
+    )
+    assert seen == [(done, 12, threading.current_thread()) for done in range(1, 13)]
+    assert (meta.status, meta.summary.passed, meta.summary.failed) == ("completed", 10, 2)
+    assert project.meta() == meta.model_dump(mode="json")
+
+
+def test_it_works_on_any_store_and_inside_a_running_loop(project):
+    async def target(input, *, context):
+        return {**input, "version": context.workflow_version}
+
+    async def main():
+        return run_experiment(
+            "d", target=target, store=store, workflow_id="w", workflow_version="3"
+        )
+
+    store = MemoryStore()
+    meta = asyncio.run(main())
+    assert (meta.workflow_version, meta.summary.passed) == ("3", 5)
+    assert b'"version":"3"' in store.get(f"workflows/w/experiments/{meta.id}/runs/c00.1.json")
+
+
+def test_a_callback_that_raises_stops_the_run_and_loses_nothing(project):
+    calls = []
+
+    def target(input):
+        calls.append(input)
+        return input
+
+    def give_up(progress):
+        raise RuntimeError("enough")
+
+    with pytest.raises(RuntimeError, match="enough"):
+        run_experiment("d", target=target, concurrency=1, experiment_id="e", on_progress=give_up)
+    assert project.meta()["status"] == "partial"
+    assert run_experiment("d", target=target, experiment_id="e").status == "completed"
+    assert len(calls) == 6
+
+
+def test_bad_arguments_are_all_named(project):
+    with pytest.raises(InputError, match=r"(?s)repeats.*concurrency"):
+        run_experiment("d", repeats=0, concurrency=1.5)
+    with pytest.raises(InputError, match="cannot run version '2'"):
+        run_experiment("d", target=echo, workflow_version="2", live=False)
+    project.assert_untouched()
+
+
+def test_it_does_not_import_pytest(project):
+    code = (
+        "import sys, pytest_cefeval as c; "
+        "print(c.run_experiment('d').summary.runs, 'pytest' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "6 False\n"
+
+
+@pytest.mark.parametrize("name", pytest_cefeval.__all__)
+def test_each_public_name_can_be_imported(name):
+    assert getattr(pytest_cefeval, name) is not None
