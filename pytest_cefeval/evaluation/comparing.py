@@ -62,7 +62,7 @@ class Finder:
 
     def meta(self, name: str) -> Experiment:
         if name == LATEST:
-            return self._latest(self.scope(), self.dataset)
+            return self._latest(None)
         return find_experiment(self.opened.store, name, self.scope())
 
     def listed(self) -> list[Experiment]:
@@ -88,11 +88,15 @@ class Finder:
         """The one named; else the one that it was first reported against; else the stored one."""
         if named:
             return self.series([named, results])[0]
+        first = results.meta.compared_with
         try:
-            return find_baseline(self.opened, results.meta, results.meta.compared_with)
+            found = find_baseline(self.opened, results.meta, first)
         except CefError as error:
             self.warn(f"not compared with a baseline: {error}")
             return None
+        if first and not (found and found.meta.id == first):
+            self.warn(f"its first baseline, {first}, is not in the store; --baseline takes a file")
+        return found
 
     def results(self, named: Named) -> Results:
         """With a summary of the records as they are now, whatever the meta says."""
@@ -117,11 +121,7 @@ class Finder:
                     found[at] = self.results(named)
         problems.raise_if_any()
         if len(found) < len(names):
-            scope, dataset = self.scope(), self.dataset
-            if found:
-                like = found[max(found)].meta
-                scope, dataset = scope or scope_of(like), dataset or like.dataset
-            latest = self.results(self._latest(scope, dataset))
+            latest = self.results(self._latest(found[max(found)].meta if found else None))
             found = dict.fromkeys(range(len(names)), latest) | found
         return list(found.values())
 
@@ -131,12 +131,19 @@ class Finder:
             self.warn(message)
         return metas
 
-    def _latest(self, scope: str | None, dataset: str | None) -> Experiment:
-        metas = self._listed(scope, dataset)
-        if metas and metas[-1].status == "completed":
-            return metas[-1]
-        latest = find_experiment(self.opened.store, LATEST, scope, dataset)
-        self.warn(f"latest is {latest.id}, since the newer {metas[-1].id} is {metas[-1].status}")
+    def _latest(self, like: Experiment | None) -> Experiment:
+        scope, dataset = self.scope(), self.dataset
+        if like:
+            scope, dataset = scope or scope_of(like), dataset or like.dataset
+        metas = [m for m in self._listed(scope, dataset) if not like or m.subject == like.subject]
+        completed = [meta for meta in metas if meta.status == "completed"]
+        latest = (
+            completed[-1]
+            if completed
+            else find_experiment(self.opened.store, LATEST, scope, dataset)
+        )
+        if metas and metas[-1] is not latest:
+            self.warn(f"latest is {latest.id}, since {metas[-1].id} is {metas[-1].status}")
         return latest
 
 

@@ -1,6 +1,7 @@
 """Records cut down to what reports show, so that memory does not grow with outputs."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 from pytest_cefeval.experiments.records import RunRecord
@@ -60,9 +61,12 @@ def _shrink(value: Any, room: int) -> tuple[Any, int]:
     if not isinstance(value, dict | list | tuple):
         return value, len(repr(value))
     is_object = isinstance(value, dict)
+    items: Iterable[tuple[Any, Any]] = (
+        value.items() if isinstance(value, dict) else enumerate(value)
+    )
     kept: dict[Any, Any] = {}
     left = room - 2
-    for index, (key, item) in enumerate(value.items() if is_object else enumerate(value)):  # type: ignore[union-attr]
+    for index, (key, item) in enumerate(items):
         waiting = len(value) - index
         if left <= 0:
             kept["…"] = f"{'' if is_object else '… '}{waiting:,} more"

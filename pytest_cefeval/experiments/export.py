@@ -1,6 +1,7 @@
 """An experiment as one file: a baseline for CI with no shared store."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ from pytest_cefeval.errors import InputError, Problems
 from pytest_cefeval.experiments.brief import brief
 from pytest_cefeval.experiments.records import Experiment, RunRecord
 from pytest_cefeval.experiments.results import Results
+from pytest_cefeval.names import some_of
 
 T = TypeVar("T")
 FORMAT = "cefeval-export/1"
@@ -70,6 +72,9 @@ def read_export(path: Path | str) -> Results:
     cases = read_all("cases", TypeAdapter(Case).validate_json)
     runs, superseded = read_all("runs", _decode_run), read_all("superseded", _decode_run)
     unreadable = read_all("unreadable", TypeAdapter(str).validate_json)
+    counts = Counter(f"{run.case_id}.{run.repeat}" for run in runs)
+    if doubled := [name for name, count in counts.items() if count > 1]:
+        problems.append(f"{path}: runs: given more than once: {some_of(doubled)}")
     problems.raise_if_any()
     runs.sort(key=lambda run: (run.repeat, run.case_id))
     return Results(meta[0], runs, {case.id: case for case in cases}, superseded, unreadable)

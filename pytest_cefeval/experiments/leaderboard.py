@@ -43,25 +43,21 @@ class Standing:
 
 def leaderboard(runs: Sequence[RunRecord]) -> list[Standing]:
     """Best first. Of equal scores the cheaper leads, and an unpriced model comes last."""
-    # A cell that was lost with its worker has no row, but another rep of it may have one.
-    rows = {run.case_id: run.cell for run in runs if run.cell}
-    fixtures = {case_id: str(row.get("fixture")) for case_id, row in rows.items()}
     grouped = defaultdict(list)
     for run in runs:
-        row = rows.get(run.case_id, {})
+        row = run.cell or {}
         grouped[str(row.get("model", _UNKNOWN)), str(row.get("thinking") or "")].append(run)
-    standings = [_standing(*who, own, fixtures) for who, own in grouped.items()]
+    standings = [_standing(*who, own) for who, own in grouped.items()]
     return sorted(
         standings,
         key=lambda s: (s.composite is None, -(s.composite or 0), s.cost is None, s.cost, s.name),
     )
 
 
-def _standing(
-    model: str, thinking: str, runs: Sequence[RunRecord], fixtures: dict[str, str]
-) -> Standing:
+def _standing(model: str, thinking: str, runs: Sequence[RunRecord]) -> Standing:
     sound = [run for run in runs if run.fault is None]
     scores = case_composites(sound)
+    fixtures = {run.case_id: str((run.cell or {}).get("fixture", run.case_id)) for run in sound}
     return Standing(
         model=model,
         thinking=thinking,
@@ -71,7 +67,7 @@ def _standing(
         faults=len(runs) - len(sound),
         composite=mean(list(scores.values())),
         interval=wilson_interval(list(scores.values())),
-        fixtures={fixtures.get(case_id, case_id): score for case_id, score in scores.items()},
+        fixtures={fixtures[case_id]: score for case_id, score in scores.items()},
         wall_ms=percentile(sorted(reported(run.metrics.duration_ms for run in sound)), 0.5),
         tokens=mean(reported(run.metrics.tokens for run in sound)),
         cost=mean(reported(run.metrics.cost for run in sound)),

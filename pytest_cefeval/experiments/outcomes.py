@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from pytest_cefeval.experiments.records import RunRecord
+from pytest_cefeval.experiments.statistics import reported
 from pytest_cefeval.scoring.score import FIELD_SCORER, LIMIT_SCORER
 from pytest_cefeval.scoring.verdict import verdict
 
@@ -30,7 +31,7 @@ def composite(run: RunRecord) -> float | None:
     if run.status != "completed":
         return 0.0
     value = (run.cell or {}).get("composite")
-    return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
+    return float(value) if isinstance(value, int | float) and reported([value]) else None
 
 
 def by_case(runs: Iterable[RunRecord]) -> dict[str, list[RunRecord]]:

@@ -25,7 +25,8 @@ def mean(values: Sequence[float]) -> float | None:
 
 
 def reported(values: Iterable[float | None]) -> list[float]:
-    return [value for value in values if value is not None and math.isfinite(value)]
+    """Without None, NaN, or what would overflow a sum."""
+    return [value for value in values if value is not None and abs(value) < 1e100]
 
 
 def total(values: Iterable[float | None]) -> float | None:

@@ -133,5 +133,4 @@ def _attribute(text: str, most: int = 300) -> str:
 
 
 def _seconds(milliseconds: float | None) -> str:
-    known = milliseconds is not None and 0 < milliseconds < math.inf
-    return f"{milliseconds / 1000:.3f}" if known else "0.000"  # type: ignore[operator]
+    return f"{milliseconds / 1000:.3f}" if milliseconds and 0 < milliseconds < math.inf else "0.000"

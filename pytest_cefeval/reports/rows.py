@@ -85,10 +85,13 @@ def suite_files(results: Results) -> dict[str, bytes]:
     longest_first = sorted(rows, key=len, reverse=True)
     columns = list(dict.fromkeys(key for row in longest_first for key in row))
     table = [[row.get(column) for column in columns] for row in rows]
+    # As ASCII, so that printing the file cannot steer a terminal.
+    lines = [
+        to_json(dict(zip(columns, row, strict=True)), ensure_ascii=True, inf_nan_mode="null")
+        for row in table
+    ]
     return {
-        "results.jsonl": b"".join(
-            encode_json(dict(zip(columns, row, strict=True))) + b"\n" for row in table
-        ),
+        "results.jsonl": b"\n".join([*lines, b""]),
         "results.csv": _csv(
             [_inert(column) for column in columns], ([*map(_suite_cell, row)] for row in table)
         ),
@@ -96,7 +99,7 @@ def suite_files(results: Results) -> dict[str, bytes]:
 
 
 def _lost_row(run: RunRecord, results: Results) -> CellRow:
-    """For a cell whose record was written for it, as when its worker died."""
+    """A record from another tool may have no row; its run still gets one."""
     return {
         "runId": results.meta.id,
         "cellId": f"{run.case_id}__r{run.repeat}",
