@@ -30,10 +30,17 @@ class OpenedStore:
 
     def state_path(self, name: str) -> Path:
         """Where `state_dir` is, or would be."""
-        if self.is_default or (self.is_local and name == "locks"):
+        if self.is_default:
+            return self._home / f".{name}"
+        if self.is_local and name == "locks":
             return Path(self.location, f".{name}")
         identity = hashlib.sha256(os.fsencode(self.location)).hexdigest()[:16]
         return self._home / ".stores" / identity / name
+
+    def state_paths_of_others(self, name: str) -> list[Path]:
+        """The same folder of each other store that this project has used."""
+        paths = [self._home / f".{name}", *sorted(self._home.glob(f".stores/*/{name}"))]
+        return [path for path in paths if path.is_dir() and path != self.state_path(name)]
 
     def state_dir(self, name: str) -> Path:
         """A git-ignored local folder that belongs to this store."""

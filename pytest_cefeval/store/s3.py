@@ -32,6 +32,7 @@ class S3Store:
         self._credentials = credentials or Credentials()
         self._client = S3Client(bucket, endpoint, self._credentials, self.location)
         self._probed = False
+        self._probe_failure: StoreError | None = None
         self._probing = threading.Lock()
 
     def list(self, prefix: str) -> Sequence[str]:
@@ -90,17 +91,17 @@ class S3Store:
         return place | self._credentials.worker_options()
 
     def _probe_once(self) -> None:
-        if self._probing.acquire(blocking=False):
-            try:
-                self.check_writable()
-            finally:
-                self._probing.release()
-            return
-        # Wait for the thread that probes. If it failed, do not queue up to fail one by one.
+        earlier_failure = self._probe_failure
         with self._probing:
-            pass
-        if not self._probed:
-            self.check_writable()
+            # Threads that waited for a probe share its failure, rather than fail one by one.
+            if self._probe_failure is not earlier_failure:
+                raise StoreError(str(self._probe_failure))
+            try:
+                if not self._probed:
+                    self.check_writable()
+            except StoreError as error:
+                self._probe_failure = error
+                raise
 
     def _create(self, key: str, data: bytes) -> bool:
         writer = os.urandom(12).hex()

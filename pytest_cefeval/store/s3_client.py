@@ -147,6 +147,8 @@ def _as_failure(error: Exception) -> S3Failure:
         )
     if isinstance(error, exceptions.ReadTimeoutError):
         return S3Failure("the server does not answer", transient=True)
+    if isinstance(error, exceptions.ConnectionClosedError):
+        return S3Failure("the server hung up", transient=True)
     if isinstance(error, exceptions.EndpointConnectionError | exceptions.ConnectTimeoutError):
         return S3Failure("the server cannot be reached", transient=True)
     if isinstance(error, exceptions.ProxyConnectionError):

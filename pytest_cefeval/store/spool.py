@@ -23,6 +23,7 @@ OnConflict = Callable[[str, bytes], object]
 # The spool's folders: values of `put_if_absent`, values of `put`, and values that lost to another.
 # A value of `put` follows one line that holds the digests of the values it is meant to replace.
 _ONCE, _LATEST, _SET_ASIDE = "once/", "latest/", "set-aside/"
+_OWNER = "store.txt"
 _SLOW_FAILURE_S = 0.5
 _REST_PER_SECOND_WASTED = 3
 _VALUES_REMEMBERED = 4
@@ -101,13 +102,19 @@ class SpooledStore:
 
     def spooled(self, prefix: str = "") -> Sequence[str]:
         """The keys that wait in the spool. Does not ask the store."""
-        if not self._has_spool():
-            return []
-        entries = [*self._spool.list(_ONCE + prefix), *self._spool.list(_LATEST + prefix)]
-        return sorted({entry.partition("/")[2] for entry in entries})
+        return _waiting_keys(self._spool, prefix) if self._has_spool() else []
 
     def waiting(self) -> int:
         return len(self.spooled())
+
+    def waiting_elsewhere(self) -> dict[str, int]:
+        """How many keys wait in this project for each other store, by its location."""
+        spools = map(FolderStore, self._opened.state_paths_of_others("spool"))
+        return {
+            os.fsdecode(spool.get(_OWNER) or spool.location): len(keys)
+            for spool in spools
+            if (keys := _waiting_keys(spool, ""))
+        }
 
     def deliver(self, on_conflict: OnConflict | None = None) -> int:
         """Hand over what waits, and return how many left the spool. `error` says why any remain.
@@ -219,6 +226,7 @@ class SpooledStore:
         try:
             if not self._has_spool():
                 self._opened.state_dir("spool")
+                self._spool.put(_OWNER, os.fsencode(self.location))
                 self._spool_seen = True
             yield
         except StoreError as error:
@@ -236,6 +244,11 @@ class SpooledStore:
             except OSError as error:
                 raise StoreError(f"cannot lock {path}: {error.strerror}") from None
             yield
+
+
+def _waiting_keys(spool: FolderStore, prefix: str) -> list[str]:
+    entries = [*spool.list(_ONCE + prefix), *spool.list(_LATEST + prefix)]
+    return sorted({entry.partition("/")[2] for entry in entries})
 
 
 def _digest(data: bytes) -> bytes:

@@ -82,7 +82,9 @@ def test_a_full_store_spools_until_there_is_room(mount, args):
     project, disk = mount("shared")
     finished = run_until(project, disk.fill, *args).expect()
     assert "No space left" in finished.out
-    assert "16 run records wait in the local spool" in finished.out
+    waiting = project.cases - len(project.runs())
+    assert waiting > 0
+    assert f"{waiting} run records wait in the local spool" in finished.out
     assert project.cefeval("upload").code != 0
     disk.free()
     project.cefeval("upload").expect()

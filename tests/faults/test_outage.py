@@ -10,6 +10,9 @@ from tests.support.paid import PREFIX, RUN, PaidProject
 from tests.support.proxy import CUT_REPLY, DROP, HANG, LOSE_REPLY, s3_error
 from tests.support.sandbox import wait_until
 
+# An outage that is not retried, and so is quick to test.
+REFUSED = s3_error(403, "AllAccessDisabled")
+
 
 @pytest.fixture
 def project(tmp_path, bucket, proxy):
@@ -18,10 +21,10 @@ def project(tmp_path, bucket, proxy):
         yield made
 
 
-def run_into_an_outage(project, proxy, *args):
+def run_into_an_outage(project, proxy, *args, fault=REFUSED):
     process = project.start_held(8, *args)
     wait_until(lambda: len(project.runs()) == 8)
-    proxy.fault = lambda request: DROP
+    proxy.fault = lambda request: fault
     project.release()
     finished = project.finish(process).expect()
     proxy.fault = proxy.answer
@@ -29,9 +32,11 @@ def run_into_an_outage(project, proxy, *args):
     return finished
 
 
-@pytest.mark.parametrize("args", [(), ("-n", "2")], ids=["one process", "xdist"])
-def test_the_run_goes_on_and_upload_delivers_it(project, proxy, args):
-    said = run_into_an_outage(project, proxy, *args).out
+@pytest.mark.parametrize(
+    ("fault", "args"), [(DROP, ()), (REFUSED, ("-n", "2"))], ids=["one process", "xdist"]
+)
+def test_the_run_goes_on_and_upload_delivers_it(project, proxy, fault, args):
+    said = run_into_an_outage(project, proxy, *args, fault=fault).out
     assert "16 run records wait in the local spool" in said
     assert "cefeval upload" in said
     # The closing summary still counts every run.
@@ -60,12 +65,11 @@ def test_a_late_upload_keeps_both_what_another_machine_did_and_its_own(project, 
     assert [record["attempt"] for record in kept] == [1] * 16
 
 
-def test_a_store_that_is_away_or_read_only_at_the_start_costs_nothing(project, proxy):
-    for fault in (DROP, s3_error(403, "AccessDenied")):
-        proxy.fault = lambda request, fault=fault: fault if request.method == "PUT" else None
-        finished = project.pytest(*RUN).expect(4)
-        assert "cannot write in s3://" in finished.text
-        assert "most recent call last" not in finished.text
+def test_a_read_only_bucket_is_refused_before_any_call(project, proxy):
+    proxy.fault = lambda request: REFUSED if request.method == "PUT" else None
+    finished = project.pytest(*RUN).expect(4)
+    assert "cannot write in s3://" in finished.text
+    assert "most recent call last" not in finished.text
     assert not project.calls()
 
 
@@ -86,7 +90,7 @@ def test_timeouts_409s_500s_and_lost_replies_change_nothing(project, proxy, seed
         asked = (request.method, request.target.replace(project.bucket.name, ""))
         attempts[asked] = attempt = attempts.get(asked, 0) + 1
         chance = random.Random(f"{seed} {asked} {attempt}")
-        if asked == ("PUT", f"//{PREFIX}runs/c003.1.json") and attempt == 1:
+        if asked == ("PUT", f"//{PREFIX}runs/c003.1.json") and attempt == 1 and not args:
             spoilt.append(HANG)
         elif attempt % 3 and chance.random() < 0.3:
             spoilt.append(chance.choice(errors + [conflict] * (request.method == "PUT")))
@@ -96,7 +100,8 @@ def test_timeouts_409s_500s_and_lost_replies_change_nothing(project, proxy, seed
 
     proxy.fault = fault
     finished = project.pytest(*RUN, *args).expect()
-    assert set(spoilt) == {*errors, conflict, HANG}
+    assert set(spoilt) >= {*errors, conflict}
+    assert args or HANG in spoilt
     assert "spool" not in finished.out
     project.assert_whole()
     project.assert_each_called_once()

@@ -57,6 +57,17 @@ def test_writes_wait_are_seen_and_are_delivered_later(remote, reopen):
     assert (remote.get("runs/b"), remote.get("meta")) == (b"b", b"second\nline")
 
 
+def test_what_waits_for_another_store_is_named_and_left_alone(remote, reopen, tmp_path):
+    remote.away = True
+    reopen().put_if_absent("runs/a", b"a")
+    other = SpooledStore(adopt_store(MemoryStore(), tmp_path / "project"))
+    assert (other.deliver(), other.waiting_elsewhere()) == (0, {remote.location: 1})
+    assert reopen().waiting_elsewhere() == {}
+    remote.away = False
+    reopen().deliver()
+    assert other.waiting_elsewhere() == {}
+
+
 def test_a_read_never_calls_a_key_absent_because_the_store_is_away(remote, reopen):
     remote.put("runs/a", b"a")
     remote.away = True
