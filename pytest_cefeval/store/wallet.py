@@ -87,7 +87,11 @@ def _from_keystore(path: Path) -> Wallet:
     except OSError as error:
         # Without the value: people put the keystore's own text there by mistake.
         raise StoreError(f"$CEF_KEYSTORE must name a readable file: {error.strerror}") from None
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except json.JSONDecodeError as error:
+        raise StoreError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except KeyError as error:
+        raise StoreError(f"{path}: not a Polkadot JSON keystore: it has no {error}") from None
+    except (ValueError, IndexError, TypeError, RecursionError):
         raise StoreError(f"{path}: not a Polkadot JSON keystore of one account") from None
     if key_type not in KEY_TYPES:
         raise StoreError(f"{path}: the gateway takes only {' and '.join(KEY_TYPES)} keys")

@@ -46,6 +46,21 @@ def test_the_run_goes_on_and_upload_delivers_it(project, proxy, fault, args):
     project.assert_each_called_once()
 
 
+def test_remote_workers_say_where_their_records_wait(project, proxy, tmp_path):
+    worker = PaidProject(tmp_path / "worker", bucket=project.bucket.through(proxy))
+    finished = run_into_an_outage(project, proxy, "--dist=load", f"--tx=popen//chdir={worker.root}")
+    assert "spool" in finished.out
+    assert str(worker.root / ".cefeval") in finished.out
+    worker.cefeval("upload").expect()
+    project.assert_whole()
+    project.assert_each_called_once()
+
+
+def test_an_upload_to_the_wrong_store_names_the_right_one(project, proxy):
+    run_into_an_outage(project, proxy)
+    assert project.bucket.location in project.cefeval("upload", "--store", ".cefeval").text
+
+
 def test_a_resume_delivers_the_spool_and_calls_nothing(project, proxy):
     run_into_an_outage(project, proxy)
     project.pytest(*RUN).expect()
