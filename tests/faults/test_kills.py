@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.kills import SETUPS, trial, undisturbed_summary
+from tests.support.kills import trial, undisturbed_summary
 
 
 @pytest.fixture(scope="module")
@@ -11,19 +11,21 @@ def undisturbed(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("phase", "store", "xdist"),
+    ("phase", "store", "xdist", "seed"),
     [
-        ("run", "folder", False),
-        ("run", "s3", True),
-        ("cut", "folder", True),
-        ("cut", "s3", False),
-        ("summary", "folder", True),
-        ("summary", "s3", False),
-        ("push", "folder", False),
-        ("push", "s3", False),
+        ("run", "folder", False, 28),
+        ("run", "s3", True, 31),
+        ("cut", "folder", True, 5),
+        ("cut", "s3", False, 6),
+        ("summary", "folder", True, 9),
+        ("summary", "s3", False, 10),
+        ("push", "folder", False, 12),
+        ("push", "s3", False, 13),
     ],
 )
-def test_a_resume_after_a_kill(tmp_path, request, undisturbed, phase, store, xdist):
+def test_a_resume_after_a_kill(tmp_path, request, undisturbed, phase, store, xdist, seed):
     bucket = request.getfixturevalue("bucket") if store == "s3" else None
-    seed = SETUPS.index((phase, store, xdist))
-    assert trial(tmp_path, seed, phase, bucket, xdist, undisturbed).killed
+    outcome = trial(tmp_path, seed, phase, bucket, xdist, undisturbed)
+    assert outcome.killed
+    # These seeds die with records saved, which the resume must not pay for again.
+    assert outcome.records_at_death or phase in ("cut", "push")

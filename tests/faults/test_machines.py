@@ -2,12 +2,14 @@
 
 import contextlib
 import json
+import shutil
 
 import pytest
 
 from tests.support.gateway import FACTS, Gateway, keystore_env
 from tests.support.paid import CONCURRENCY, PREFIX, RUN, PaidProject
-from tests.support.sandbox import wait_until
+from tests.support.sandbox import Sandbox, wait_until
+from tests.support.tools import REPO
 
 
 @pytest.fixture
@@ -38,6 +40,23 @@ def test_shards_that_start_together_make_one_experiment(machine, bucket):
     shards[0].assert_whole()
     shards[0].assert_each_called_once()
     assert len(bucket.keys("*/versions/*")) == 1
+
+
+def test_a_suite_shards_by_provider(tmp_path, bucket):
+    shards, started = [Sandbox(tmp_path / f"shard{number}") for number in (1, 2)], []
+    for number, shard in enumerate(shards, 1):
+        local = shutil.ignore_patterns(".*", "__pycache__")
+        shutil.copytree(REPO / "example_project", shard.root, ignore=local, dirs_exist_ok=True)
+        args = ("--cef-suite=smoke", "--cef-experiment=ci", f"--cef-shard={number}/2", "-v")
+        started.append(shard.start("pytest", *args, env=bucket.env))
+    said = [Sandbox.finish(process).expect().out for process in started]
+    items = ["".join(line for line in out.splitlines() if "smoke.toml::" in line) for out in said]
+    ran = [[name for name in ("scripted-a", "scripted-b") if name in each] for each in items]
+    assert ran == [["scripted-a"], ["scripted-b"]]
+    (meta,) = bucket.metas()
+    assert (meta["status"], meta["summary"]["runs"]) == ("completed", 18)
+    assert len(bucket.read("tasks/git-commit/experiments/ci/results.jsonl").splitlines()) == 18
+    assert not bucket.keys("*/superseded/*")
 
 
 def test_whichever_shard_is_last_completes_it(machine, bucket):
