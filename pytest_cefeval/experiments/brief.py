@@ -26,12 +26,18 @@ def brief(record: RunRecord, encoded_size: int) -> RunRecord:
         output = {key: shrink(value, _CELL_ROOM) for key, value in output.items()}
     else:
         output = shrink(output, _OUTPUT_ROOM)
+    scores = [_brief_score(score) for score in record.scores]
+    misses_cut = any(
+        whole.passed is False and short != whole
+        for short, whole in zip(scores, record.scores, strict=True)
+    )
     return dataclasses.replace(
         record,
         output=output,
         error=shrink(record.error, _ERROR_ROOM),
         fault=shrink(record.fault, _ERROR_ROOM),
-        scores=[_brief_score(score) for score in record.scores],
+        scores=scores,
+        misses_cut=misses_cut,
         cell=cell and {key: shrink(value, _CELL_ROOM) for key, value in cell.items()},
     )
 

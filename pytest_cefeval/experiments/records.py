@@ -57,6 +57,8 @@ class RunRecord:
     cell: Annotated[CellRow | None, Field(exclude_if=_is_none)] = None
     # Set when the run failed through a fault of ours or of the task, not of the agent.
     fault: Annotated[str | None, Field(exclude_if=_is_none)] = None
+    # Never stored. Set in a brief whose missed scores no longer hold their whole values.
+    misses_cut: Annotated[bool, Field(exclude=True)] = False
 
     @property
     def spent(self) -> float:

@@ -56,7 +56,11 @@ def describe_miss(run: RunRecord) -> str:
     """Why the run missed: bounded, and safe for a terminal."""
     if problem := _what_went_wrong(run):
         return clip(printable(problem[: _ERROR_WIDTH + 1]), _ERROR_WIDTH)
-    return "\n".join(explain_misses(run.scores)) or "did not pass"
+    lines = explain_misses(run.scores)
+    if run.misses_cut:
+        # The indented details would describe the cuts, not the output.
+        lines = [line for line in lines if not line.startswith("  ")] or lines
+    return "\n".join(lines) or "did not pass"
 
 
 def miss_in_one_line(run: RunRecord, most: int = 160) -> str:

@@ -148,3 +148,12 @@ def test_the_interval_covers_the_true_difference(cases, gain, loss):
     intervals = [paired_test(flips(*each)).interval for each in outcomes]
     covered = [low <= gain - loss <= high for low, high in intervals]
     assert chances.pmf(outcomes)[covered].sum() >= 0.93
+
+
+@pytest.mark.parametrize("cases", [4, 8, 12])
+@pytest.mark.parametrize(("before", "after"), [(0.5, 0.5), (0.6, 0.75), (0.2, 0.9), (0.99, 0.9)])
+def test_the_interval_covers_a_difference_of_averages(cases, before, after):
+    generator = numpy.random.default_rng(cases)
+    averages = [generator.binomial(3, rate, (500, cases)) / 3 for rate in (before, after)]
+    intervals = [paired_test(each.tolist()).interval for each in averages[1] - averages[0]]
+    assert sum(low <= after - before <= high for low, high in intervals) >= 0.95 * 500

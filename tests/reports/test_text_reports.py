@@ -9,10 +9,12 @@ import pytest
 from markdown_it import MarkdownIt
 
 from pytest_cefeval.cases import Case
+from pytest_cefeval.experiments.brief import brief
 from pytest_cefeval.experiments.comparison import compare_results
 from pytest_cefeval.reports import figures
 from pytest_cefeval.reports.markdown import add_to_step_summary
 from pytest_cefeval.reports.terminal import closing_summary, describe_miss
+from pytest_cefeval.scoring.fields import score_fields
 from pytest_cefeval.scoring.score import LIMIT_SCORER, Score
 from tests.support.results import (
     HOSTILE,
@@ -86,6 +88,15 @@ def test_many_misses_give_a_short_list_with_regressions_first():
     assert len(lines) < 40
     assert lines[lines.index("misses (5,000) why") + 1].startswith("c4999 ")
     assert "and 4,990 more" in lines
+
+
+def test_a_cut_value_is_not_explained_as_if_it_were_whole():
+    padding = {f"k{n}": "v" * 50 for n in range(99)}
+    output = {"reply": {**padding, "to": "ann", "lang": "de"}}
+    whole = run("a", *score_fields({"reply": {"to": "ann", "lang": "en"}}, output), output=output)
+    assert 'at lang: expected "en", got "de"' in describe_miss(whole)
+    assert describe_miss(brief(whole, len(whole.encode()))) == describe_miss(whole).split("\n")[0]
+    assert b"missesCut" not in brief(whole, len(whole.encode())).encode()
 
 
 def test_a_loud_line_only_if_every_run_errored():

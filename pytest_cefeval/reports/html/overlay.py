@@ -69,7 +69,7 @@ def _side_by_side(
     for name in names[:_MOST_ROWS]:
         values = [each.get(name) for each in scores]
         dots = (
-            fill(_DOT, colour(at), parts.place(value), f"{12 * at / (len(values) - 1) - 6:.1f}")
+            fill(_DOT, colour(at), parts.place(value), f"{8 * at / (len(values) - 1) - 4:.1f}")
             for at, value in enumerate(values)
             if value is not None
         )

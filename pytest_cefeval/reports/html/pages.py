@@ -137,7 +137,5 @@ def _verdict(comparison: Comparison) -> Markup:
         )
         chart = fill('<div class="about-zero">{}</div>', parts.track(delta, (low, high)))
         chart += parts.axis(figures.difference(half * at / 2, is_suite) for at in range(-2, 3))
-    caption = (
-        f"Change in {comparison.measure}{'' if is_suite else ', in points,'} and its 95% interval"
-    )
+    caption = f"Change{'' if is_suite else ' in points'} and its 95% interval"
     return _hero(title.tone, title.text, words, chart, caption)

@@ -14,6 +14,8 @@ from pytest_cefeval.reports.wording import run_name
 from pytest_cefeval.scoring.score import LIMIT_SCORER, Score
 
 _MOST_SCORES = 50
+# Shortening a line of this size would save little, and it is slow.
+_ALWAYS_WHOLE = 1500
 _STATES = {True: "passed", False: "missed", None: "unscored"}
 _CELL_FACTS = ("fixture", "model", "thinking", "rep", "attempts", "assistantTurns", "modelTimeS")
 
@@ -47,7 +49,7 @@ def run_lines(results: Results, baseline: Results | None, comparison: Comparison
             earlier = same_case[min(run.repeat, len(same_case)) - 1]
         head = (run_name(run, results.meta), own_marks, metrics.duration_ms, metrics.tokens)
         line = encode_json((*head, metrics.cost, *asked, _side(run), earlier and _side(earlier)))
-        if len(line) > 2 * room:
+        if len(line) > max(2 * room, _ALWAYS_WHOLE):
             sides = [side and _short_side(side, room) for side in (run, earlier)]
             short = [shrink(value, room) for value in asked]
             line = encode_json((*head, metrics.cost, *short, *sides))
