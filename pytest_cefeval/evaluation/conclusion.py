@@ -102,7 +102,7 @@ def _conclude(
         )
     notes += [f"{count:,} not run: {reason}" for reason, count in tally.not_run.items()]
     lines = closing_summary(results, comparison)
-    if tally.replayed or (tally.attempt > 1 and not options.shard):
+    if tally.replayed or (tally.resumed and not options.shard):
         resumed = f"attempt {tally.attempt}: {tally.replayed:,} replayed, {tally.called:,} called"
         lines.append(Line(f"resumed as {resumed}", None))
     lines += [Line(note, "warn") for note in dict.fromkeys(notes)]

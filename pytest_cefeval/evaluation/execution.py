@@ -1,6 +1,7 @@
 """The runs that one process makes: beginning their experiments, and bringing them to rest."""
 
 import contextlib
+import math
 import threading
 import time
 from collections import Counter
@@ -26,6 +27,7 @@ class Tally:
 
     meta: dict[str, Any]
     attempt: int
+    resumed: bool
     # Whether an earlier attempt may be running still.
     overlaps: bool
     called: int = 0
@@ -163,12 +165,15 @@ class Execution:
         recorder = self.recorders[subject]
         jobs = [job for job in self.jobs.values() if job.recorder is recorder]
         records = recorder.records.copy() if self._in_worker and self.setting.store.error else {}
-        replayed = sum(job.replayed for job in jobs)
+        # What a worker finds from this run's own attempts was paid for by one that has died since.
+        own = recorder.opening.number if self._in_worker else math.inf
+        replayed = sum(job.record.attempt < own for job in jobs if job.replayed and job.record)
         stopped = self.runner.stop_reason or ""
         not_run = Counter(job.not_run or stopped for job in jobs if job.record is None)
         return Tally(
             recorder.meta.model_dump(mode="json"),
             recorder.attempt,
+            recorder.opening.number > 1,
             recorder.opening.overlaps,
             called=len(jobs) - replayed - not_run.total(),
             replayed=replayed,

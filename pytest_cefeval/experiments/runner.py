@@ -191,8 +191,7 @@ class Runner:
         except NotRunnable as error:
             record, not_run = None, str(error)
         if record or not_run:
-            # One of this attempt was paid for just now, by a worker that has since died.
-            job.replayed = record is not None and record.attempt != recorder.opening.number
+            job.replayed = record is not None
             recorder.journal.unlock(lock)
             return self._end(job, record, not_run)
         call = _Call(self, job, lane, lock)

@@ -70,8 +70,9 @@ class Closing:
             # On the suite, since Jenkins's schema allows none on a test case.
             for name, value in getattr(report, "cef_properties", ()):
                 xml.add_global_property(f"{report.nodeid}:{name}", value)
-            if hasattr(report, "cef_crashed"):  # or it would be a nameless test case
-                xml.node_reporters_ordered.remove(xml.node_reporter(report))
+            if hasattr(report, "cef_crashed"):  # or what it had begun would be nameless test cases
+                for key in [key for key in xml.node_reporters if key[1] is vars(report)["node"]]:
+                    xml.node_reporters_ordered.remove(xml.node_reporters.pop(key))
         if self.controller and self._session.shouldfail:
             self.controller.stop_workers(str(self._session.shouldfail))
 

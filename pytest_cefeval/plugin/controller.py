@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import pytest
-from xdist.scheduler import LoadGroupScheduling
 
 from pytest_cefeval.errors import CefError
 from pytest_cefeval.evaluation.execution import Tally
 from pytest_cefeval.evaluation.interrupts import Interrupts
 from pytest_cefeval.evaluation.setting import Setting
+from pytest_cefeval.plugin.groups import LargeGroupScheduling
 from pytest_cefeval.plugin.host import host_of
 from pytest_cefeval.plugin.link import INTERRUPT
 from pytest_cefeval.plugin.work import usage_error
@@ -26,24 +26,6 @@ if TYPE_CHECKING:
 _SETTLE_S = 30
 # An item waits through the crashes of every run ahead of it in its lane.
 _MOST_CRASHES_PER_ITEM = 50
-
-
-class _IndexedIds(list[str]):
-    """xdist looks each id of a group up in a list, which for large groups takes minutes."""
-
-    @functools.cached_property
-    def _positions(self) -> dict[str, int]:
-        return {nodeid: position for position, nodeid in reversed(list(enumerate(self)))}
-
-    def index(self, nodeid: str, *_: Any) -> int:
-        return self._positions[nodeid]
-
-
-class _Scheduling(LoadGroupScheduling):  # type: ignore[misc]
-    def add_node_collection(self, node: Any, *args: Any, **kwargs: Any) -> None:
-        super().add_node_collection(node, *args, **kwargs)
-        if node in self.registered_collections:
-            self.registered_collections[node] = _IndexedIds(self.registered_collections[node])
 
 
 class Controller:
@@ -62,16 +44,16 @@ class Controller:
         self._unsettled: set[Any] = set()
         self._stop: str | None = None
         self._misses, self._lock = 0, threading.Lock()
-        self._announcement: list[str] | None = None
-        self._ordinary: frozenset[str] = frozenset()
+        self._has_collected = False
+        self._unsaid: list[str] = []
         self._crashes: Counter[str] = Counter()
         self.interrupts = Interrupts(lambda: None)
         cleanups = contextlib.ExitStack()
         cleanups.enter_context(self.interrupts.handled())
         config.add_cleanup(cleanups.close)
 
-    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> _Scheduling:
-        return _Scheduling(config, log)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> LargeGroupScheduling:
+        return LargeGroupScheduling(config, log)
 
     def pytest_configure_node(self, node: Any) -> None:
         try:
@@ -89,14 +71,17 @@ class Controller:
         match message:
             case ("collected", said, ordinary, has_experiments):
                 with self._lock:
-                    if self._announcement is None:
-                        self._announcement, self._ordinary = said, frozenset(ordinary)
+                    if not self._has_collected:
+                        self._has_collected = True
+                        self._unsaid += said
                         self._closing.expect(ordinary, has_experiments)
                 if self._stop:
                     channel.send(self._stop)
             case ("tallies", tallies, settled):
                 self._tallies[channel] = [Tally(**tally) for tally in tallies]
                 (self._unsettled.discard if settled else self._unsettled.add)(channel)
+            case ("say", line):
+                self._unsaid.append(line)
             case ("miss",):
                 with self._lock:
                     self._misses += 1
@@ -113,17 +98,21 @@ class Controller:
                     channel.send(reason)
 
     def pytest_xdist_node_collection_finished(self) -> None:
+        self._speak_for_workers()
+
+    def _speak_for_workers(self) -> None:
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
-        while terminal and self._announcement:
-            terminal.write_line(self._announcement.pop(0))
+        while terminal and self._unsaid:
+            terminal.write_line(self._unsaid.pop(0))
 
     def pytest_handlecrashitem(self, crashitem: str, report: Any) -> None:
         """The item runs again on another worker, which finds the run that was to blame."""
-        self._crashes[crashitem] += 1
-        if crashitem in self._ordinary or self._crashes[crashitem] > _MOST_CRASHES_PER_ITEM:
+        nodeid, is_eval, _ = crashitem.rpartition("@cef-")  # xdist adds the group's name
+        self._crashes[nodeid] += 1
+        if not is_eval or self._crashes[nodeid] > _MOST_CRASHES_PER_ITEM:
             return
         report.outcome, report.cef_crashed = "rerun", True
-        self._closing.unfinished.add(crashitem)
+        self._closing.unfinished.add(nodeid)
         session: Any = self._config.pluginmanager.get_plugin("dsession")
         if self._config.option.maxworkerrestart is None and session._max_worker_restart:
             session._max_worker_restart += 1
@@ -135,5 +124,6 @@ class Controller:
         grace_s = self._setting.project.config.interrupt_grace_ms / 1000
         deadline = time.monotonic() + grace_s + _SETTLE_S
         while self._unsettled and time.monotonic() < deadline:
+            self._speak_for_workers()
             time.sleep(0.01)
         return [tally for tallies in list(self._tallies.values()) for tally in tallies]

@@ -1,11 +1,10 @@
 """Keeps what a run prints, logs or warns with that run, whichever item pytest is on meanwhile."""
 
 import logging
-import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, TextIO
 
 import pytest
 
@@ -23,12 +22,12 @@ class _JobLog(logging.Handler):
             job.print(self.format(record) + "\n")
 
 
-def route_printing(cleanups: ExitStack) -> None:
-    """Call while pytest is capturing, so that both the streams it swaps between are in reach."""
+def route_printing(streams: Iterable[TextIO], cleanups: ExitStack) -> None:
+    """`streams` are all those that pytest swaps between as it starts and stops capturing."""
     undo = cleanups.enter_context(pytest.MonkeyPatch.context())
-    for stream in {sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__}:
+    for stream in streams:
         # On the object: pytest resets `sys.stdout` for each test, and loggers hold their streams.
-        if stream is not None and hasattr(stream, "__dict__"):
+        if hasattr(stream, "__dict__"):
             undo.setitem(vars(stream), "write", _routed(stream.write))
     handler = _JobLog()
     handler.setFormatter(logging.Formatter("%(levelname)s %(name)s: %(message)s"))

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Generator, Mapping
@@ -66,6 +67,7 @@ class Running:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
+        self._uncaptured = (sys.stdout, sys.stderr)
         try:
             if self._chosen:
                 self.execution.setting.opened.check_writable()
@@ -104,7 +106,8 @@ class Running:
         if work.form is not Form.BODY:
             self._lacking_fixtures |= set_up_session_fixtures(item, items)
             self._routing.close()
-            route_printing(self._cleanups.enter_context(self._routing))
+            streams = {sys.stdout, sys.stderr, *self._uncaptured}
+            route_printing(streams, self._cleanups.enter_context(self._routing))
         works = [each.stash[WORK] for each in items if each not in self._lacking_fixtures]
         units = [(each.subject, each.unit) for each in works if each.subject]
         if not execution.recorders:
@@ -193,7 +196,9 @@ class Running:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
-        self.execution.settle(terminal.write_line if terminal else lambda _: None)
         if self._link:
+            self.execution.settle(functools.partial(self._link.send, "say"))
             self._link.send_tallies(settled=True)
             self.execution.close()
+        else:
+            self.execution.settle(terminal.write_line if terminal else lambda _: None)

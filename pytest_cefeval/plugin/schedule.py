@@ -54,13 +54,14 @@ def schedule(session: pytest.Session, planner: Planner, problems: Problems) -> l
 
 def _put_in_order(items: list[pytest.Item]) -> None:
     """Ordinary tests first. Cases and cells stay repeat-major even if they were shuffled."""
-    plans: dict[object, int] = {}
+    firsts: dict[object, int] = {}
 
     def rank(item: pytest.Item) -> tuple[int, ...]:
         work = item.stash.get(WORK, None)
-        if work is None or work.form is not Form.PLAIN:
-            return (work.form if work else 0,)
-        return work.form, plans.setdefault(work.plan, len(plans)), work.unit.repeat
+        if work is None:
+            return (0,)
+        series = (item.path, work.function) if work.function else work.plan
+        return work.form, firsts.setdefault(series, len(firsts)), work.unit.repeat
 
     items.sort(key=rank)
 

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from pytest_cefeval import aio
+from pytest_cefeval.aio import Overdue, resolve
 from pytest_cefeval.cases import Case
 from pytest_cefeval.errors import Problems, describe_exception
 from pytest_cefeval.project import Project
@@ -80,8 +80,8 @@ def run_scorers(
 def _score(scorer: Scorer, arguments: bytes, timeout_s: float | None) -> Score:
     case, output = pickle.loads(arguments)
     try:
-        return _as_score(aio.resolve(scorer(Case(**case), output), timeout_s))
-    except aio.Overdue:
+        return _as_score(resolve(scorer(Case(**case), output), timeout_s))
+    except Overdue:
         return _timed_out(timeout_s)
     except BaseException as error:  # sys.exit() and pytest.fail() too
         on_main_thread = threading.current_thread() is threading.main_thread()

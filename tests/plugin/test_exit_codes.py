@@ -29,14 +29,14 @@ def test_an_ordinary_failure_with_x_spends_nothing(evals):
 @in_one_process_and_under_xdist
 def test_x_stops_new_runs_even_while_pytest_waits_for_an_earlier_one(evals, workers):
     slow = case("slow", wait_for_starts=2, sleep=1.5)
-    evals.dataset([slow, case("wrong", miss=True), *cases(20)])
+    evals.dataset([slow, case("wrong", miss=True, wait_for_starts=2), *cases(20)])
     out = evals.run("-x", "--cef-concurrency", "2", *workers).expect().out
     assert sorted(evals.calls()) == sorted(evals.records()) == ["slow.1", "wrong.1"]
     assert evals.meta()["status"] == "partial"
     assert "resume with: pytest" in out
 
 
-def test_x_under_xdist_fails_if_it_left_an_ordinary_test_unrun(evals):
+def test_x_under_xdist_leaves_no_ordinary_test_unrun(evals):
     evals.dataset(cases(1, miss=True))
     evals.write(
         "test_it.py",
@@ -48,11 +48,10 @@ def test_x_under_xdist_fails_if_it_left_an_ordinary_test_unrun(evals):
         def test_it(n):
             while not glob.glob(".cefeval/*/*/*/*/runs/*"):
                 time.sleep(0.01)
-            time.sleep(1)
+            time.sleep(0.2)
         """,
     )
-    out = evals.run("-x", "-n", "2", "test_it.py").expect(1).out
-    assert "3 passed" not in out
+    assert "3 passed, 1 missed" in evals.run("-x", "-n", "2", "test_it.py").expect().out
 
 
 def test_a_loud_line_says_when_every_run_errored(evals):
@@ -94,7 +93,7 @@ def test_every_problem_is_reported_at_once_and_nothing_is_written(evals, workers
         (["--cef-target", "os:getcwd"], "must be a function"),
         (["--cef-store", "app.py"], "is a file"),
         (["--cef-store", "app.py/below"], "app.py/below"),
-        (["--cef-dataset-version", "3"], "version"),
+        (["--cef-dataset-version", "3"], "no dataset"),
         (["-n", "2", "--dist", "worksteal"], "cannot keep"),
         (["datasets/d.jsonl::nope"], "not found"),
     ],
@@ -108,9 +107,9 @@ def test_a_bad_option_exits_4(evals, args, message):
 
 
 def test_broken_toml_names_its_line(evals):
-    evals.write("pytest.ini", "")
     evals.configure("store = ")
-    assert "pyproject.toml:2" in evals.run().expect(4).err
+    assert "pyproject.toml:2" in evals.cefeval("validate").expect(4).text
+    assert "line 2" in evals.run().expect(4).err
 
 
 @in_one_process_and_under_xdist

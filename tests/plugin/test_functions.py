@@ -89,7 +89,9 @@ def test_a_body_is_the_workflow_and_needs_no_target(evals, workers):
     names = ["passes", "raises", "silent", "skips"]
     evals.dataset([*map(case, names), case("wrong", miss=True)])
     write_tests(evals, BODY)
-    assert "1 passed, 1 skipped, 3 missed" in evals.run(*workers).expect().out
+    out = evals.run(*workers).expect().out
+    assert "1 passed, 1 skipped" in out
+    assert "3 missed" in out
     records = evals.records()
     assert {run: (each["status"], each["pass"]) for run, each in records.items()} == {
         "passes.1": ("completed", True),
@@ -218,15 +220,12 @@ def test_body(cef_case, request):
 @in_one_process_and_under_xdist
 def test_shuffling_keeps_runs_repeat_major(evals, workers):
     evals.dataset(cases(5))
-    args = ("-p", "pytest_randomly", "-p", "no:cacheprovider", "--randomly-seed=7", *workers)
     write_tests(evals, TWO_ASSERTING)
-    evals.run("--cef-repeats=3", "--cef-concurrency=1", *args).expect()
-    if workers:  # with a second slot, so that the runner decides the order
-        evals.forget_calls()
-        evals.run("--cef-repeats=3", "--cef-concurrency=2", "-k", "c00", *args[:-1], "1").expect()
-        assert evals.calls()[-1] == "c00.3"
-    else:
-        assert [run[-1] for run in evals.calls()] == sorted("123" * 5)
+    # By entry point, since pytest-randomly looks for xdist under that name.
+    plugins = {"PYTEST_PLUGINS": "", "PYTEST_ADDOPTS": "-p cefeval -p xdist -p randomly"}
+    args = ("--cef-repeats=3", "--cef-concurrency=1", "--randomly-seed=7", *workers)
+    evals.run(*args, env=plugins).expect()
+    assert [run[-1] for run in evals.calls()] == sorted("123" * 5)
 
 
 def test_coverage_sees_the_targets_threads(evals):

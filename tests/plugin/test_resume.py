@@ -1,6 +1,7 @@
 """Stopping, resuming, shards and the budget: no call is lost or paid twice."""
 
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -50,8 +51,11 @@ def test_an_interrupt_saves_what_is_in_flight_and_prints_how_to_resume(
     process = evals.start_run(*workers)
     evals.wait_for(calls=10, records=6)
     send(process.pid, number)
-    while "waiting up to" not in (line := process.stdout.readline()):
+    awaited = 0
+    while awaited < 4:
+        line = process.stdout.readline()
         assert line
+        awaited += sum(map(int, re.findall(r"waiting up to 60 s for (\d+)", line)))
     evals.release()
     out = evals.finish(process).expect(2).out
     assert (len(evals.calls()), len(evals.records())) == (10, 10)
@@ -119,7 +123,7 @@ def test_a_resume_says_that_the_commit_changed(evals):
 
 
 def test_retry_errors_redoes_only_errors_and_keeps_what_they_cost(evals):
-    flaky = "{'n': 1 if context.attempt > 1 else {0}}".replace("context.attempt", "started() - 1")
+    flaky = "{'n': 1 if started() > 2 else {0}}"
     evals.dataset([case("flaky", give=flaky, cost=1), case("wrong", miss=True, cost=1)])
     evals.run(*NAMED).expect()
     evals.run(*NAMED).expect()

@@ -1,0 +1,30 @@
+import json
+
+import inspect_ai
+import tickets
+from inspect_ai import dataset, model, scorer, solver
+
+
+@solver.solver
+def triage():
+    async def solve(state, generate):
+        answer = json.dumps(await tickets.triage_async({"text": state.input_text}))
+        state.output = model.ModelOutput.from_content("triage", answer)
+        return state
+
+    return solve
+
+
+@scorer.scorer(metrics={"*": [scorer.accuracy()]})
+def checks():
+    async def score(state, target):
+        output = json.loads(state.output.completion)
+        return scorer.Score(value={name: int(ok(output)) for name, ok in tickets.CHECKS.items()})
+
+    return score
+
+
+@inspect_ai.task
+def work():
+    samples = [dataset.Sample(c["input"]["text"], id=c["id"]) for c in tickets.read_cases()]
+    return inspect_ai.Task(samples, solver=triage(), scorer=checks())
