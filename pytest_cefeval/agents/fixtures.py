@@ -77,6 +77,8 @@ def load_fixtures(folder: str | Path) -> list[Fixture]:
 
 def load_fixture(folder: Path) -> Fixture:
     file = TomlFile(folder / "fixture.toml")
+    if not file.data:
+        raise InputError(f"{file.path}: is empty; it needs at least an id")
     table = file.parse(_FixtureTable)
     fixture_id = folder.name if table.id is None else table.id
     if problem := name_problem("fixture id", fixture_id):

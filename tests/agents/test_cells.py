@@ -77,8 +77,14 @@ def test_an_unpriced_model_is_not_free(bench):
     )
 
 
-def test_a_priced_model_that_reports_no_usage_is_not_free(bench):
-    assert bench.run(agent=PRICED).metrics.cost is None
+@pytest.mark.parametrize("script", ["true", """echo '{"subagents": 1}' > $CEFEVAL_USAGE_FILE"""])
+def test_a_priced_model_that_reports_no_tokens_is_not_free(bench, script):
+    assert bench.run(script, agent=PRICED).metrics.cost is None
+
+
+def test_a_cell_lost_with_its_process_has_a_row_and_is_a_fault(bench):
+    record = bench.load().failure(bench.call.unit, "died")
+    assert (record.fault, record.cell["model"], record.metrics.cost) == ("died", "p/m", None)
 
 
 def test_a_malformed_usage_file_is_reported(bench):

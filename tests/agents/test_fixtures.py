@@ -32,14 +32,22 @@ def test_every_key_is_read(tmp_path):
 
 
 def test_all_bad_fixtures_are_reported_at_once(tmp_path):
-    for name, text in {"a": "\ntimeouts = 1", "b": 'id = "../x"', "c": "", "d": 'id = "c"'}.items():
+    texts = {
+        "a": "\ntimeouts = 1",
+        "b": 'id = "../x"',
+        "c": "timeoutS = 1",
+        "d": 'id = "c"',
+        "e": "",
+    }
+    for name, text in texts.items():
         write_fixture(tmp_path / "f" / name, text)
     with pytest.raises(InputError) as raised:
         load_fixtures(tmp_path / "f")
-    first, second, third = raised.value.problems
+    first, second, third, fourth = raised.value.problems
     assert first.endswith("a/fixture.toml:2: unknown key 'timeouts' (did you mean 'timeoutS'?)")
     assert "not safe as a key" in second
     assert "'c' is also used" in third
+    assert "is empty" in fourth
 
 
 def test_the_change_is_unstaged_and_leaves_no_trace_in_git(fixture, tmp_path):

@@ -242,6 +242,7 @@ def test_a_server_error_is_retried_but_a_bad_key_is_not(run):
         (run.row(role)["status"], run.row(role)["attempts"]) for role in ("broken", "refused")
     ]
     assert outcomes == [("error", 2), ("error", 1)]
+    assert_used(run.row("refused"), 0)
 
 
 @pytest.mark.parametrize(("role", "replies"), [("hangs", 1), ("stalls", 2)])

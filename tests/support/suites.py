@@ -35,7 +35,7 @@ new file mode 100644
 DIRTY_PATCH = "diff --git a/a.txt b/a.txt\n--- a/a.txt\n+++ b/a.txt\n@@ -1 +1,2 @@\n one\n+two\n"
 
 
-def write_fixture(folder, toml=""):
+def write_fixture(folder, toml="expectedCommits = 1"):
     (folder / "history").mkdir(parents=True)
     (folder / "fixture.toml").write_text(toml)
     (folder / "history/0001.patch").write_text(FIRST_PATCH)

@@ -114,7 +114,7 @@ def _logged_usage(job: Job) -> Usage:
             elif entry.get("type") == "cost-state":
                 closing = entry
     tokens = functools.reduce(Tokens.plus, replies.values(), Tokens())
-    usage = Usage(tokens, turns=len(replies), subagents=len(subagents) if main else None)
+    usage = Usage(tokens, turns=len(replies), subagents=len(subagents)) if main else Usage()
     if closing:
         _take_totals(usage, closing["modelUsage"], closing.get("hasUnknownModelCost", False))
         usage.model_time_s = closing.get("totalAPIDuration", 0) / 1000

@@ -51,7 +51,7 @@ class Codex(BuiltInAgent):
         usage = _logged_usage(job, thread) if thread else None
         if "turn.completed" in events:
             return Report(usage or Usage(_tokens(events["turn.completed"]["usage"])))
-        usage = usage or Usage(Tokens())
+        usage = usage or Usage()
         if "turn.failed" in events:
             message = events["turn.failed"]["error"]["message"]
             return Report(usage, message, is_transient(message))

@@ -87,8 +87,9 @@ class CommandAgent(Agent):
         tokens = Tokens(
             told.tokens_input, told.tokens_output, told.tokens_cache_read, told.tokens_cache_write
         )
+        counted = any(name.startswith("tokens") for name in told.model_fields_set)
         report.usage = Usage(
-            tokens,
+            tokens if counted else None,
             told.cost_usd,
             told.assistant_turns,
             told.subagents,
