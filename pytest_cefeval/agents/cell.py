@@ -16,7 +16,6 @@ from pytest_cefeval.agents.git import NEUTRAL_CONFIG, isolated
 from pytest_cefeval.agents.outcome import Try, make_record
 from pytest_cefeval.agents.processes import Finished, Keeper, ProcessError
 from pytest_cefeval.agents.repo_state import RepoSettings, read_state
-from pytest_cefeval.agents.scratch import remove_tree
 from pytest_cefeval.agents.secrets import SecretFinder, without_secrets
 from pytest_cefeval.agents.suite import Cell, Suite
 from pytest_cefeval.agents.tasks import PreparedRun
@@ -90,8 +89,8 @@ class CellRun:
             reason = str(error) if isinstance(error, CefError) else describe_exception(error)
             current.fail(reason, is_fault=True)
             self.artifacts["fault.txt"] = "".join(traceback.format_exception(error))
-        if folder and not self.workshop.keep_repos:
-            remove_tree(folder)
+        if folder:
+            self.workshop.discard(folder)
         return current
 
     def _work(self, current: Try, folder: Path, keeper: Keeper) -> None:

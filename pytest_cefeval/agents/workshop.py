@@ -17,6 +17,7 @@ class Workshop:
         self.keep_repos = keep_repos
         self._lock = threading.Lock()
         self._idle: list[Keeper] = []
+        self._removal: threading.Thread | None = None
         self._closing = contextlib.ExitStack()
         self._closing.enter_context(process_isolation())
         self._closing.callback(self._remove_folder)
@@ -37,10 +38,24 @@ class Workshop:
         """Its name is random: agents see it, and a fixture's id can give the answer away."""
         return Path(tempfile.mkdtemp(prefix="", dir=self.folder))
 
+    def discard(self, folder: Path) -> None:
+        """Removing a repo takes longer than copying one, so the next cell does not wait for it."""
+        if self.keep_repos:
+            return
+        with self._lock:
+            self._await_removal()
+            self._removal = threading.Thread(target=remove_tree, args=[folder], daemon=True)
+            self._removal.start()
+
+    def _await_removal(self) -> None:
+        if self._removal is not None:
+            self._removal.join()
+
     def close(self) -> None:
         with self._lock:
             self._closing.close()
 
     def _remove_folder(self) -> None:
+        self._await_removal()
         if not (self.keep_repos and any(self.folder.iterdir())):
             remove_tree(self.folder)

@@ -1,5 +1,6 @@
 """Scratch repos, git's surroundings, and secrets."""
 
+import contextlib
 import os
 import subprocess
 import tempfile
@@ -10,6 +11,7 @@ import pytest
 from pytest_cefeval.agents.git import run_git
 from pytest_cefeval.agents.tasks import PreparedRun
 from pytest_cefeval.errors import InputError
+from tests.support.sandbox import wait_until
 from tests.support.suites import COMMIT, suite_toml
 
 TOKEN = "ghp_" + "a1B2" * 9
@@ -97,6 +99,13 @@ def test_scratch_repos_are_under_the_namespace_and_removed(bench, scratch):
     bench.run(script, config={"scratch-namespace": "ours"})
     assert Path(bench.call.artifacts["stdout.txt"]).is_relative_to(scratch / "ours")
     assert list((scratch / "ours").iterdir()) == []
+
+
+def test_repos_do_not_pile_up_during_a_run(bench, scratch):
+    with contextlib.closing(bench.load()) as subject:
+        for _ in range(3):
+            subject.execute(bench.call)
+        wait_until(lambda: not os.listdir(next(scratch.glob("cefeval/*"))))
 
 
 def test_a_kept_repo_is_named_in_the_record(bench):
