@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from pytest_cefeval.errors import CefError, InputError, StoreError
+from pytest_cefeval.garbage import seldom_collected
 
 if TYPE_CHECKING:
     from pytest_cefeval.agents.tasks import TaskRegistry
@@ -111,7 +112,8 @@ def run_cli(
     group = Commands(name, commands=commands, help=Commands.__doc__)
     click.version_option(package_name="pytest-cefeval")(group)
     try:
-        group.main(args, name, obj=tasks, help_option_names=["-h", "--help"])
+        with seldom_collected():
+            group.main(args, name, obj=tasks, help_option_names=["-h", "--help"])
     except (CefError, OSError) as error:
         _complain(name, error)
         sys.exit(USAGE_ERROR if isinstance(error, InputError | StoreError) else 1)

@@ -92,6 +92,8 @@ def upload(invocation: Invocation) -> None:
     from pytest_cefeval.evaluation.upload import upload_spool
 
     uploaded, location = upload_spool(invocation.opened), invocation.opened.location
+    for line in uploaded.elsewhere:
+        invocation.warn(line)
     metas = [meta.model_dump(mode="json") for meta in uploaded.experiments]
     invocation.output(
         {"delivered": uploaded.files, "experiments": metas},

@@ -36,7 +36,7 @@ def conclude_execution(execution: Execution) -> Conclusion:
         tally, known = execution.tally(subject), recorder.records.copy()
         _conclude(conclusion, execution.setting, tally, interrupted, known, subject.cases)
     execution.close()
-    return _with_store_lines(conclusion, execution.setting)
+    return _with_store_lines(conclusion, execution.setting, {})
 
 
 def conclude_workers(setting: Setting, tallies: Iterable[Tally], interrupted: bool) -> Conclusion:
@@ -52,7 +52,8 @@ def conclude_workers(setting: Setting, tallies: Iterable[Tally], interrupted: bo
             tally.notes += release_pin(lambda tally=tally: _unpin(setting, tally))  # type: ignore[misc]
         known = {key: RunRecord.decode(data) for key, data in tally.records.items()}
         _conclude(conclusion, setting, tally, interrupted, known, None)
-    return _with_store_lines(conclusion, setting)
+    spools = {place: runs for tally in merged.values() for place, runs in tally.spools.items()}
+    return _with_store_lines(conclusion, setting, spools)
 
 
 def _unpin(setting: Setting, tally: Tally) -> None:
@@ -124,19 +125,25 @@ def _conclude(
         )
 
 
-def _with_store_lines(conclusion: Conclusion, setting: Setting) -> Conclusion:
+def _with_store_lines(
+    conclusion: Conclusion, setting: Setting, spools: Mapping[str, int]
+) -> Conclusion:
+    """`spools` are those of the workers, which may have folders or machines of their own."""
     options, store, lines = setting.options, setting.store, conclusion.lines
     gated = options.fail_under is not None or options.fail_on_regression
     deliver_spool(store, setting.opened)
     lines.append(Line(f"store: {setting.opened.location}", None))
-    if waiting := store.spooled():
-        runs = sum("/runs/" in key for key in waiting)
-        spool = setting.opened.state_path("spool")
-        lines += [
-            Line(f"the store could not be written: {store.error}", "bad"),
-            Line(f"{runs:,} run records wait in the local spool, {spool}", "bad"),
-            Line("`cefeval upload`, or a resume, delivers them", "bad"),
+    elsewhere = {place: runs for place, runs in spools.items() if place != setting.spool_place}
+    if waiting := elsewhere | setting.spooled_runs():
+        alerts = [
+            "the store could not be written" + (f": {store.error}" if store.error else ""),
+            *(
+                f"{runs:,} run records wait in the local spool, {at}"
+                for at, runs in waiting.items()
+            ),
+            "`cefeval upload` in that project, or a resume there, delivers them",
         ]
+        lines += [Line(alert, "bad") for alert in alerts]
     if options.shard and setting.opened.is_default:
         advice = "shards on other machines cannot see it; give them all one --cef-store"
         lines.append(Line(f"this is the default store: {advice}", "warn"))

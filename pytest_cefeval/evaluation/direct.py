@@ -16,6 +16,7 @@ from pytest_cefeval.evaluation.setting import Setting
 from pytest_cefeval.experiments.lanes import Job
 from pytest_cefeval.experiments.records import Experiment, RunRecord
 from pytest_cefeval.experiments.subject import Subject
+from pytest_cefeval.garbage import seldom_collected
 from pytest_cefeval.project import Project
 from pytest_cefeval.scoring.result_fields import ResultFields
 from pytest_cefeval.store.opening import OpenedStore, StoreOptions, adopt_store, open_store
@@ -31,6 +32,7 @@ class Progress:
     record: RunRecord | None
 
 
+@seldom_collected()
 def run_experiment(
     dataset: str | Path,
     *,
@@ -83,13 +85,13 @@ def run_from_python(
 ) -> Experiment:
     """What a terminal would show in colour becomes a warning, for the caller's caller."""
     for warning in subject.warnings:
-        warnings.warn(warning, stacklevel=3)
+        warnings.warn(warning, stacklevel=4)
     conclusion = run_subject(planner, subject, on_progress)
     if conclusion.lost:
         raise StoreError("\n".join(line.text for line in conclusion.lines))
     if waiting := planner.setting.store.waiting():
         advice = "`cefeval upload`, or a resume, delivers them"
-        warnings.warn(f"{waiting:,} files wait in the local spool; {advice}", stacklevel=3)
+        warnings.warn(f"{waiting:,} files wait in the local spool; {advice}", stacklevel=4)
     return conclusion.published[0].results.meta
 
 

@@ -39,6 +39,8 @@ class Tally:
     unsaved: dict[str, str] = field(default_factory=dict)
     # Key -> record in brief, from a worker that has seen the store fail.
     records: dict[str, bytes] = field(default_factory=dict)
+    # The spool that a worker left files in, as `host:folder` -> how many are run records.
+    spools: dict[str, int] = field(default_factory=dict)
 
     def add(self, other: "Tally") -> None:
         self.attempt = max(self.attempt, other.attempt)
@@ -49,6 +51,7 @@ class Tally:
         self.notes = list(dict.fromkeys(self.notes + other.notes))
         self.unsaved |= other.unsaved
         self.records |= other.records
+        self.spools |= other.spools
 
 
 class Execution:
@@ -181,6 +184,7 @@ class Execution:
             notes=self._notes[subject],
             unsaved={key: data.decode() for key, data in recorder.unsaved.items()},
             records={key: record.encode() for key, record in records.items()},
+            spools=self.setting.spooled_runs() if self._in_worker else {},
         )
 
     def close(self) -> None:

@@ -17,6 +17,7 @@ from pytest_cefeval.experiments.catalog import find_experiment, read_meta, read_
 from pytest_cefeval.experiments.keys import experiment_prefix, run_key, scope_of
 from pytest_cefeval.experiments.records import Experiment, RunRecord
 from pytest_cefeval.experiments.subject import Call, CutShort, Subject, Unit
+from pytest_cefeval.garbage import seldom_collected
 from pytest_cefeval.names import some_of
 from pytest_cefeval.project import Project
 from pytest_cefeval.scoring.score import JUDGE_SCORER
@@ -159,6 +160,7 @@ def plan_rescore(
     return planner, RescoreSubject(planner.setting, source, today, rejudge=rejudge)
 
 
+@seldom_collected()
 def rescore_experiment(
     source_id: str,
     *,
@@ -188,5 +190,5 @@ def rescore_experiment(
     planner, subject = plan_rescore(project, opened, source_id, options, dataset, rejudge=rejudge)
     meta = run_from_python(planner, subject, on_progress)
     for warning in subject.unreadable:
-        warnings.warn(warning, stacklevel=2)
+        warnings.warn(warning, stacklevel=3)
     return meta

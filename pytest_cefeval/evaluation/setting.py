@@ -1,5 +1,6 @@
 """The project, store and options of one run."""
 
+import os
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -47,6 +48,15 @@ class Setting:
         if named is not None and (problem := name_problem("experiment id", named)):
             raise InputError(problem)
         return named or self.session
+
+    @property
+    def spool_place(self) -> str:
+        return f"{os.uname().nodename}:{self.opened.state_path('spool')}"
+
+    def spooled_runs(self) -> dict[str, int]:
+        """`spool_place` -> the run records that wait there; empty if nothing does."""
+        waiting = self.store.spooled()
+        return {self.spool_place: sum("/runs/" in key for key in waiting)} if waiting else {}
 
     def workflow(self, workflow_id: str) -> Workflow:
         if workflow_id not in self._workflows:

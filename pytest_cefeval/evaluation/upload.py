@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pytest_cefeval.errors import StoreError
+from pytest_cefeval.errors import InputError, StoreError
 from pytest_cefeval.evaluation.publishing import close_experiment
 from pytest_cefeval.evaluation.stored import find_baseline, with_cases
 from pytest_cefeval.experiments.catalog import read_meta
@@ -16,13 +16,21 @@ from pytest_cefeval.store.spool import SpooledStore
 class Uploaded:
     files: int
     experiments: list[Experiment]
+    # What waits in this project for other stores.
+    elsewhere: list[str]
 
 
 def upload_spool(opened: OpenedStore) -> Uploaded:
     """Deliver the spool, then summarise each experiment that it added to."""
     store = SpooledStore(opened)
     places = {tuple(key.split("/")[:4]) for key in store.spooled()}
-    uploaded = Uploaded(deliver_spool(store, opened), [])
+    elsewhere = [
+        f"{count:,} files wait for {location}; name that store with --store"
+        for location, count in store.waiting_elsewhere().items()
+    ]
+    if elsewhere and not places:
+        raise InputError([f"nothing waits for {opened.location}", *elsewhere])
+    uploaded = Uploaded(deliver_spool(store, opened), [], elsewhere)
     for root, owner, _, experiment_id in sorted(places):
         if not store.waiting() and (meta := read_meta(store, f"{root}/{owner}", experiment_id)):
             published = close_experiment(

@@ -47,6 +47,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def _collection(config: pytest.Config) -> "Collection":
     if _COLLECTION not in config.stash:
+        from pytest_cefeval.plugin.startup import speed_up
+
+        speed_up(config)
         from pytest_cefeval.plugin.wiring import wire
 
         config.stash[_COLLECTION] = wire(config, config.stash[_ARGUMENTS])

@@ -20,6 +20,10 @@ def node_path(config: pytest.Config, path: Path) -> str:
 class Evals(pytest.Collector):
     """A dataset or suite. `fill` makes its items."""
 
+    # The setup and the call of each of its items; set once some are known to run.
+    prepare: Callable[[pytest.Item], None]
+    perform: Callable[[pytest.Item], None]
+
     def __init__(self, *, fill: Callable[["Evals"], Iterable[pytest.Item]], **kw: Any) -> None:
         super().__init__(**kw)
         self._fill = fill
@@ -55,10 +59,6 @@ class CaseFile(pytest.File):
 class EvalItem(pytest.Item):
     """Waits for its run's record, and reports it."""
 
-    # Set once it is known that the item will run.
-    prepare: Callable[["EvalItem"], None] | None = None
-    perform: Callable[["EvalItem"], None]
-
     def __init__(self, *, work: Work, evals: Evals, line: int, **kw: Any) -> None:
         super().__init__(**kw)
         self.stash[WORK], self.evals, self._line = work, evals, line - 1
@@ -69,11 +69,10 @@ class EvalItem(pytest.Item):
         return self.evals.hooks
 
     def setup(self) -> None:
-        if self.prepare:
-            self.prepare(self)
+        self.evals.prepare(self)
 
     def runtest(self) -> None:
-        self.perform(self)
+        self.evals.perform(self)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, self._line, self.name

@@ -22,6 +22,7 @@ from pytest_cefeval.plugin.fixtures import set_up_session_fixtures
 from pytest_cefeval.plugin.link import WorkerLink
 from pytest_cefeval.plugin.nodes import EvalItem
 from pytest_cefeval.plugin.printing import route_printing
+from pytest_cefeval.plugin.startup import spare_collected_objects
 from pytest_cefeval.plugin.work import WORK, Form, Work, usage_error
 from pytest_cefeval.text import printable
 
@@ -55,11 +56,12 @@ class Running:
         self._config.add_cleanup(self._cleanups.close)
         self._has_properties = bool(getattr(self._config.option, "xmlpath", None))
         self._shown: object = None
+        self._keywords: Any = None
         run_plain, prepare = functools.partial(outcomes.run_plain, self), self._prepare
         for item, work in chosen.items():
             self._unstarted[work.group, work.form is Form.BODY].append(item)
             if isinstance(item, EvalItem):
-                item.prepare, item.perform = prepare, run_plain
+                item.evals.prepare, item.evals.perform = prepare, run_plain
             else:
                 run = outcomes.run_body if work.form is Form.BODY else outcomes.run_assertions
                 # Outside whatever pytest-asyncio or anyio do to call the body.
@@ -71,6 +73,7 @@ class Running:
         try:
             if self._chosen:
                 self.execution.setting.opened.check_writable()
+                spare_collected_objects()
             return (yield)
         except CefError as error:
             raise usage_error(error) from None
@@ -152,6 +155,10 @@ class Running:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if item in self._chosen and (job := self._job(item)):
+            # pytest keeps all three reports of each item to the end.
+            if report.keywords == self._keywords:
+                report.keywords = self._keywords
+            self._keywords = report.keywords
             outcomes.annotate(report, item, job, with_properties=self._has_properties)
         return report
 

@@ -11,10 +11,13 @@ from pytest_cefeval.reports.rows import dataset_csv, suite_files
 def render_reports(
     results: Results, baseline: Results | None, comparison: Comparison | None
 ) -> dict[str, bytes]:
+    # First, since making it takes the most memory.
+    page = experiment_page(results, baseline, comparison)
+    junit = render_junit(results)
     rows = suite_files(results) if results.is_suite else {"results.csv": dataset_csv(results)}
     return {
-        "junit.xml": render_junit(results),
-        "report.html": experiment_page(results, baseline, comparison),
+        "junit.xml": junit,
+        "report.html": page,
         "report.md": render_markdown(results, comparison),
         **rows,
     }

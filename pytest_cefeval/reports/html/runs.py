@@ -1,5 +1,6 @@
 """The list of runs, as lines of JSON that `report.js` pages through."""
 
+import io
 from collections.abc import Iterable
 from typing import Any
 
@@ -25,7 +26,7 @@ def run_lines(results: Results, baseline: Results | None, comparison: Comparison
     marks = _marks(results, comparison)
     before = by_case(baseline.runs) if baseline else {}
     room = value_room(results) * (2 if results.is_suite else 1)
-    lines = []
+    lines = io.BytesIO()
     for run in results.runs:
         case, metrics, own_marks = (
             results.cases.get(run.case_id),
@@ -53,9 +54,9 @@ def run_lines(results: Results, baseline: Results | None, comparison: Comparison
             sides = [side and _short_side(side, room) for side in (run, earlier)]
             short = [shrink(value, room) for value in asked]
             line = encode_json((*head, metrics.cost, *short, *sides))
-        lines.append(line)
-    # With no "<" in it, no text can close the script element.
-    return b"\n".join(lines).replace(b"<", b"\\u003c")
+        # With no "<" in it, no text can close the script element.
+        lines.write(b"\n" * bool(lines.tell()) + line.replace(b"<", b"\\u003c"))
+    return lines.getvalue()
 
 
 def _marks(results: Results, comparison: Comparison | None) -> dict[str, tuple[str, ...]]:
