@@ -101,10 +101,10 @@ def folder_files(folder: Path) -> Iterator[Path]:
         yield from filter(Path.is_file, paths)
 
 
-def fixture_digest(fixture: Fixture, prompt: str, project_root: Path) -> str:
-    """Changes with the work that the agent is given, not with where the fixture is kept."""
+def fixture_digest(fixture: Fixture, project_root: Path) -> str:
+    """Changes with the fixture's content, not with where it is kept."""
     groups = [(*dataclasses.astuple(group)[:2], *group.paths) for group in fixture.groups]
-    digest = hashlib.sha256(ascii((prompt, fixture.expected_commits, groups)).encode())
+    digest = hashlib.sha256(ascii((fixture.expected_commits, groups)).encode())
     for path in fixture_files(fixture, project_root):
         digest.update(os.fsencode(path.relative_to(fixture.dir)))
         with path.open("rb") as file:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import os
 import platform
 import threading
@@ -90,19 +91,22 @@ class SuiteSubject(Subject):
     def _digests(self) -> dict[str, str]:
         one_each = {cell.fixture.id: cell for cell in self.suite.cells.values()}
         return {
-            name: fixture_digest(cell.fixture, cell.prompt, self._project.root)
+            name: fixture_digest(cell.fixture, self._project.root)
             for name, cell in one_each.items()
         }
 
     def settings(self) -> dict[str, Any]:
         table, config = self.suite.table, self.suite.agent.config
         redact = SecretFinder(os.environ).redact
+        prompts = [cell.prompt for cell in self.suite.cells.values()]
         return {
             "agent": table.agent,
             "command": [redact(word) for word in (*(config.command or ()), *config.args)],
             "models": table.models,
             "thinking": table.thinking,
             "fixtures": self._digests,
+            # Not part of a fixture's digest, so that two prompts can be compared cell by cell.
+            "prompts": hashlib.sha256(ascii(prompts).encode()).hexdigest(),
             "repeats": self.repeats,
             "weights": table.weights,
             "expected": table.expected,

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
@@ -101,10 +102,12 @@ def annotate(
         item._report_sections.clear()
         report.duration = 0
     if report.when != "setup" and job.printed:
+        # GitHub takes a line that starts with "::" for a command.
+        printed = re.sub(r"(?m)^([ \t]*):(?=:)", r"\1: ", printable(job.printed))
         if item.config.option.capture != "no":
-            report.sections.append(("Captured stdout call", printable(job.printed)))
+            report.sections.append(("Captured stdout call", printed))
         elif report.when == "call":
-            print(f"\n{printable(job.printed)}", end="")
+            print(f"\n{printed}", end="")
     if report.when == "call" and job.record:
         report.duration = (job.record.metrics.duration_ms or 0) / 1000
         # Attributes travel with a report from an xdist worker to the controller.

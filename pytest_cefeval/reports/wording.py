@@ -55,7 +55,8 @@ def _what_went_wrong(run: RunRecord) -> str | None:
 def describe_miss(run: RunRecord) -> str:
     """Why the run missed: bounded, and safe for a terminal."""
     if problem := _what_went_wrong(run):
-        return clip(printable(problem[: _ERROR_WIDTH + 1]), _ERROR_WIDTH)
+        # Further lines are quoted: GitHub takes one that starts with "::" for a command.
+        return clip(printable(problem[: _ERROR_WIDTH + 1]).replace("\n", "\n| "), _ERROR_WIDTH)
     lines = explain_misses(run.scores)
     if run.misses_cut:
         # The indented details would describe the cuts, not the output.

@@ -125,7 +125,7 @@ class Workflow:
         if self.live:
             return None
         pin_version = getattr(getattr(self.target, "workflow", None), "pin_version", None)
-        if pin_version is None or (self._own.target and not self._needs_pin):
+        if pin_version is None or (self._named == self._own.target and not self._needs_pin):
             return None
         try:
             release = resolve(pin_version(self.version, context_prefix(experiment_id)))
