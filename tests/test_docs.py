@@ -1,0 +1,56 @@
+"""Every code block of the pages on running, and the links of all pages."""
+
+import re
+
+import pytest
+
+import pytest_cefeval
+from pytest_cefeval.flags import FLAGS
+from tests.support.docs import run_page
+from tests.support.tools import REPO
+
+PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
+
+
+def test_workflows(sandbox):
+    run_page(sandbox, "docs/workflows.md")
+    live, pinned = sandbox.metas()
+    assert (live["workflowVersion"], live["summary"]["passed"]) == ("1.4.0", 1)
+    assert sandbox.records(pinned["id"])["refund.1"]["output"]["ran"] == "1.5.0"
+    sandbox.write("app.py", "run_next = lambda input: {'team': 'money'}")
+    out = sandbox.pytest("--cef-dataset=triage", "--cef-workflow-version=2.0.0").expect().out
+    assert "not in this version's Result" in out
+
+
+def test_test_functions(sandbox):
+    ran = run_page(sandbox, "docs/test-functions.md")
+    counts = [re.findall(r"\d+ (?:passed|skipped|missed) in", each.out) for each in ran]
+    assert counts == [["2 skipped in"], ["3 passed in"], ["1 passed in"], ["1 passed in"]]
+
+
+def test_ides(sandbox):
+    run_page(sandbox, "docs/ides.md")
+    sandbox.write("datasets/d.jsonl", {"id": "a", "input": 1})
+    assert "datasets/d.jsonl::a" in sandbox.pytest("--collect-only", "-q", ".").expect().out
+
+
+def test_python(sandbox):
+    (ran,) = run_page(sandbox, "docs/python.md")
+    assert ran.out == "1 of 3\n2 of 3\n3 of 3\n"
+
+
+def test_configuration(sandbox):
+    (ran,) = run_page(sandbox, "docs/configuration.md")
+    assert ran.out == "hello\n"
+
+
+def test_every_option_and_public_name_is_documented():
+    running, python = ((REPO / f"docs/{page}.md").read_text() for page in ("running", "python"))
+    assert [flag.name for flag in FLAGS if f"--cef-{flag.name}" not in running] == []
+    assert [name for name in pytest_cefeval.__all__ if f"`{name}`" not in python] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
