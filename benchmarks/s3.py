@@ -111,8 +111,8 @@ def slow_target(folder, endpoint, proxy):
     assert [meta["summary"]["passed"] for meta in bucket.metas()] == [1000, 1000]
     assert len(bucket.keys("*/runs/*")) == 2000
     empty, full = (seconds["S3", s] / seconds["folder", s] for s in ("empty", "has the dataset"))
-    ratios = f"S3 takes {full:.2f}x the folder's time, {empty:.2f}x if it must upload the dataset"
-    return verdict(f"{ratios}; at most 1.5x", max(empty, full) <= 1.5)
+    met = verdict(f"with the dataset stored, {full:.2f}x the folder; at most 1.5x", full <= 1.5)
+    return verdict(f"uploading it too, {empty:.2f}x the folder; at most 1.5x", empty <= 1.5) and met
 
 
 def main():
