@@ -71,7 +71,9 @@ class CellRun:
         return record
 
     def _attach(self, subfolder: str) -> None:
-        folder = f"{self.call.unit.case_id}__r{self.call.unit.repeat}/{subfolder}"
+        # By attempt, so that a cell that runs again keeps both runs' files, and keeps them apart.
+        unit = self.call.unit
+        folder = f"{unit.case_id}__r{unit.repeat}/a{self.call.attempt}/{subfolder}"
         # A full disk is reported when the record is saved; the record must get that far.
         with contextlib.suppress(StoreError):
             for name, text in self.artifacts.items():

@@ -51,7 +51,9 @@ def composite(suite: Suite, metrics: Metrics) -> float:
     weights = suite.table.weights
     if not weights.keys() <= metrics.keys():
         raise TaskFault("; ".join(metric_problems(suite.file, suite.task, metrics.keys())))
-    return float(_number(_call(suite.task, "composite", metrics, dict(weights)), "the composite"))
+    value = _number(_call(suite.task, "composite", metrics, dict(weights)), "the composite")
+    # Summed in floats, weights of 0.7 and 0.1 would miss an expected ">= 0.8".
+    return round(float(value), 9)
 
 
 def _number(value: Any, what: str) -> float:

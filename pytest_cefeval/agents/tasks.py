@@ -94,4 +94,4 @@ def register(registry: dict[str, EvalTask], given: Any) -> None:
 
 def weighted_sum(metrics: Metrics, weights: Mapping[str, float]) -> float:
     """The usual `composite`. True counts as 1."""
-    return round(math.fsum(float(metrics[name]) * weight for name, weight in weights.items()), 9)
+    return math.fsum(float(metrics[name]) * weight for name, weight in weights.items())

@@ -1,10 +1,12 @@
 """What every command shares: its options, its project and store, and how it prints."""
 
+import contextlib
 import functools
 import json
+import os
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -57,15 +59,30 @@ class Invocation:
         return open_store(self.store_options, self.project.config.store, self.project.root)
 
     def output(self, data: Any, lines: "Iterable[str | Line]") -> None:
-        """Print `data` under --json, else `lines`."""
-        from pytest_cefeval.text import printable
+        """Print `data` under --json, else `lines`, which no stored text can break in two."""
+        from pytest_cefeval.text import one_line
 
         if self.as_json:
             click.echo(json.dumps(data, indent=2))
             return
         for line in lines:
             text, tone = (line, None) if isinstance(line, str) else (line.text, line.tone)
-            click.secho(printable(text), **_STYLES[tone])
+            click.secho(one_line(text, sys.maxsize), **_STYLES[tone])
+
+    @contextlib.contextmanager
+    def running_project_code(self) -> Iterator[None]:
+        """Under --json, what that code or its subprocesses print goes to stderr."""
+        if not self.as_json:
+            yield
+            return
+        stdout = os.dup(1)
+        os.dup2(2, 1)
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+            os.dup2(stdout, 1)
+            os.close(stdout)
 
     def warn(self, message: str) -> None:
         from pytest_cefeval.text import printable

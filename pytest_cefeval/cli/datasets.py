@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from pytest_cefeval.cli.common import Invocation, command, dir_option, workflow_option
-from pytest_cefeval.cli.tally import as_json, camel_keys, counted, named_lines, tally
+from pytest_cefeval.cli.tally import as_json, camel_keys, named_lines, tally
 from pytest_cefeval.errors import CefError, InputError
+from pytest_cefeval.names import counted
 
 expect_option = click.option(
     "--expect",
@@ -129,7 +130,7 @@ def push(
 @workflow_option
 @dir_option
 def versions(run: Invocation, dataset: str, workflow: str | None, folder: Path | None) -> None:
-    """List versions: what changed, and how many experiments ran each."""
+    """List versions, their changes and how often each ran."""
     from pytest_cefeval.evaluation.history import version_history
 
     workflow_id, _ = _place(run, workflow, folder)
@@ -215,10 +216,10 @@ def promote(
     DATASET, which gets the files, defaults to the one that the experiment ran.
     """
     from pytest_cefeval.config import WorkflowConfig
+    from pytest_cefeval.evaluation.comparing import Finder
     from pytest_cefeval.evaluation.promotion import promote_runs
-    from pytest_cefeval.experiments.catalog import find_experiment
 
-    meta = find_experiment(run.opened.store, experiment, workflow and f"workflows/{workflow}")
+    meta = Finder(run.opened, workflow, warn=run.warn).meta(experiment)
     config = run.project.config.workflows.get(meta.workflow_id) or WorkflowConfig()
     folder = folder or run.project.root / config.datasets
     progress = run.progress("reading runs")

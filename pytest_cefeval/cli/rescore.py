@@ -1,12 +1,12 @@
 """`cefeval rescore`."""
 
-import contextlib
 import sys
 from pathlib import Path
 
 import click
 
 from pytest_cefeval.cli.common import Invocation, command, dir_option, workflow_option
+from pytest_cefeval.cli.datasets import expect_option
 
 
 @command()
@@ -14,7 +14,7 @@ from pytest_cefeval.cli.common import Invocation, command, dir_option, workflow_
 @workflow_option
 @dir_option
 @click.option("--dataset", metavar="PATH", help="Today's cases, if not in the datasets folder.")
-@click.option("--expect", metavar="COLUMN", multiple=True, help="A CSV column that is expected.")
+@expect_option
 @click.option("--rejudge", is_flag=True, help="Ask the judge again about unchanged rubrics too.")
 @click.option("--concurrency", type=int, metavar="N", help="Runs scored at once.")
 @click.option("--experiment", metavar="ID", help="Create or resume this experiment.")
@@ -45,8 +45,7 @@ def rescore(
         experiment_id=experiment,
     )
     report = invocation.progress("rescoring")
-    # What a scorer prints must stay out of the JSON.
-    with contextlib.redirect_stdout(sys.stderr):
+    with invocation.running_project_code():
         planner, subject = plan_rescore(
             invocation.project, invocation.opened, source_id, options, dataset, rejudge=rejudge
         )

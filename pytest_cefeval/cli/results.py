@@ -35,16 +35,18 @@ def experiments(call: Invocation, dataset: str | None, workflow: str | None) -> 
     """List the stored experiments, oldest first."""
     from pytest_cefeval.evaluation.baselines import baseline_ids
     from pytest_cefeval.reports.tables import experiments_table
-    from pytest_cefeval.reports.terminal import Line, table_lines
+    from pytest_cefeval.reports.terminal import table_lines
 
-    metas = _finder(call, workflow, dataset).listed()
+    finder = _finder(call, workflow, dataset)
+    metas = finder.listed()
     baselines = baseline_ids(call.opened, metas, call.warn)
     if call.as_json:
         listed = [meta.model_dump(mode="json") for meta in metas]
         call.output({"experiments": listed, "baselines": baselines}, ())
+    elif metas:
+        call.output(None, table_lines(experiments_table(metas, baselines)))
     else:
-        none = Line(f"no experiment{f' of {dataset}' if dataset else ''} in {call.opened.location}")
-        call.output(None, table_lines(experiments_table(metas, baselines)) if metas else [none])
+        call.output(None, [finder.why_none()])
 
 
 @command()
@@ -72,7 +74,7 @@ def show(
     finder = _finder(call, **where)
     if case is not None:
         records = whole_runs(call.opened.store, finder.meta(experiment), case)
-        call.output(records, [json.dumps(records, indent=2, ensure_ascii=False)])
+        call.output(records, json.dumps(records, indent=2, ensure_ascii=False).split("\n"))
         return
     results = finder.results(experiment)
     baseline = finder.baseline(results, against)
@@ -125,8 +127,9 @@ def compare(
 ) -> None:
     """Say whether an experiment really beats another.
 
-    Each is an id, `latest`, or a file from `export`. One alone is compared with the stored
-    baseline. Three or more give a trend, and the verdict is the last against the first.
+    Each is an id, `latest`, or a file from `export`. One alone is compared with the baseline
+    that it ran against, or else the stored one. Three or more give a trend, and the verdict is
+    the last against the first.
     """
     from pytest_cefeval.evaluation.copies import write_copies
     from pytest_cefeval.evaluation.showing import compared, overview
@@ -196,7 +199,7 @@ def report(
 @workflow_option
 @dataset_option
 def export(call: Invocation, experiment: str, output: Path | None, **where: str | None) -> None:
-    """Write an experiment as a baseline file, for CI with no shared store."""
+    """Write a baseline file, for CI with no shared store."""
     from pytest_cefeval.experiments.export import encode_export
     from pytest_cefeval.reports.wording import alerts
 

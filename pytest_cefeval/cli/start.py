@@ -6,7 +6,7 @@ import click
 
 from pytest_cefeval.cli.common import Invocation, command, dir_option, workflow_option
 from pytest_cefeval.cli.datasets import expect_option
-from pytest_cefeval.cli.tally import counted
+from pytest_cefeval.names import counted
 
 
 @command()
@@ -40,9 +40,6 @@ def validate(
     folder: Path | None,
 ) -> None:
     """Check the config, targets, datasets and suites. Runs nothing."""
-    import contextlib
-    import sys
-
     from pytest_cefeval.errors import InputError, Problems
     from pytest_cefeval.evaluation.options import Options
     from pytest_cefeval.evaluation.validation import Validation
@@ -50,8 +47,7 @@ def validate(
     options = Options(workflow_id=workflow, datasets_folder=folder, expect_columns=expect)
     problems = Problems()
     found = Validation(problems)
-    # What the user's modules print on import must not spoil the JSON.
-    with problems.gather(), contextlib.redirect_stdout(sys.stderr):
+    with problems.gather(), run.running_project_code():
         found.check(run.store_options, options, names, run.tasks)
     for warning in found.warnings:
         run.warn(warning)

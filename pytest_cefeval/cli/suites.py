@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +12,7 @@ from pytest_cefeval.errors import InputError
 
 if TYPE_CHECKING:
     from pytest_cefeval.agents.estimate import Estimate, ProviderEstimate
+    from pytest_cefeval.reports.terminal import Line
 
 
 @command()
@@ -37,8 +37,11 @@ def estimate(
     from pytest_cefeval.agents.subject import load_suite_subject
     from pytest_cefeval.experiments.catalog import find_experiment, read_results
 
-    subject = load_suite_subject(invocation.project, suite, repeats=repeats, tasks=invocation.tasks)
-    subject.rehearse()
+    with invocation.running_project_code():
+        subject = load_suite_subject(
+            invocation.project, suite, repeats=repeats, tasks=invocation.tasks
+        )
+        subject.rehearse()
     earlier = []
     basis = (
         f"A guess of {sum(ASSUMED_TOKENS):,} tokens and {ASSUMED_WALL_S:g} s a run; "
@@ -67,18 +70,22 @@ def _figures(sums: "ProviderEstimate") -> dict[str, Any]:
     }
 
 
-def _table(estimated: "Estimate") -> Iterator[str]:
+def _table(estimated: "Estimate") -> "list[Line]":
     from datetime import timedelta
 
-    width = max(len("provider"), *(len(each.provider) for each in estimated.providers))
-    yield f"{'provider':{width}}  {'runs':>7}  {'wall time':>10}  cost"
+    from pytest_cefeval.reports.figures import money
+    from pytest_cefeval.reports.tables import Cell, Table
+    from pytest_cefeval.reports.terminal import table_lines
+
+    rows = []
     for each in (*estimated.providers, estimated.total):
-        cost = [] if each.cost is None else [f"${each.cost:,.{2 if each.cost >= 0.1 else 4}f}"]
+        cost = [] if each.cost is None else [money(each.cost)]
         shown = " + ".join(cost + ["unpriced"] * bool(each.unpriced_models))
         wall = str(timedelta(seconds=round(each.wall_s)))
-        yield f"{each.provider:{width}}  {each.runs:>7,}  {wall:>10}  {shown}"
-    if unpriced := estimated.total.unpriced_models:
-        yield f"No price is known for {', '.join(unpriced)}."
+        rows.append([*map(Cell, (each.provider, f"{each.runs:,}", wall, shown))])
+    unpriced = ", ".join(estimated.total.unpriced_models)
+    note = unpriced and f"No price is known for {unpriced}."
+    return table_lines(Table("Estimate", ["provider", "runs", "wall time", "cost"], rows, 1, note))
 
 
 @command()
@@ -91,7 +98,8 @@ def scan(invocation: Invocation, paths: tuple[Path, ...], task: str | None) -> N
     from pytest_cefeval.agents.scan import files_to_scan, scan_file
     from pytest_cefeval.agents.secrets import SecretFinder
 
-    files = files_to_scan(invocation.project, invocation.tasks, paths, task)
+    with invocation.running_project_code():
+        files = files_to_scan(invocation.project, invocation.tasks, paths, task)
     secrets, progress = SecretFinder(os.environ), invocation.progress("files")
     findings = []
     for done, file in enumerate(files, 1):

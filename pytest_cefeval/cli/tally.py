@@ -23,7 +23,3 @@ def tally(title: str, named: Mapping[str, list[str]], unchanged: list[str]) -> l
 
 def named_lines(named: Mapping[str, list[str]]) -> Iterable[str]:
     return [f"  {len(ids):,} {what}: {some_of(ids, 10)}" for what, ids in named.items() if ids]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

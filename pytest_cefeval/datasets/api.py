@@ -11,14 +11,26 @@ from pytest_cefeval.datasets.repository import Progress, StoredDataset
 from pytest_cefeval.datasets.versions import Version, cut_working_set
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.names import suggestion
-from pytest_cefeval.store.opening import OpenedStore, adopt_store
+from pytest_cefeval.project import Project
+from pytest_cefeval.store.opening import OpenedStore, StoreOptions, adopt_store, open_store
 from pytest_cefeval.store.protocol import EvalStore
 
-AnyStore = EvalStore | OpenedStore
+# Text or a path is a location, as for `--store`; None is the project's store.
+AnyStore = EvalStore | OpenedStore | str | Path | None
+
+
+def opened_store(store: AnyStore, project: Project | None = None) -> OpenedStore:
+    if isinstance(store, OpenedStore):
+        return store
+    project = project or Project.find()
+    if store is None or isinstance(store, str | Path):
+        location = None if store is None else str(store)
+        return open_store(StoreOptions(location), project.config.store, project.root)
+    return adopt_store(store, project.root)
 
 
 def stored_dataset(store: AnyStore, workflow_id: str, dataset: str) -> StoredDataset:
-    return StoredDataset(_opened(store), workflow_id, dataset)
+    return StoredDataset(opened_store(store), workflow_id, dataset)
 
 
 def create_dataset(
@@ -126,15 +138,11 @@ def cut_version(store: AnyStore, workflow_id: str, dataset: str, note: str = "")
 
 
 def needs_legacy_migration(store: AnyStore) -> bool:
-    return migration.needs_migration(_opened(store).store)
+    return migration.needs_migration(opened_store(store).store)
 
 
 def migrate_legacy_layout(
     store: AnyStore, workflow_id: str | None = None, *, on_progress: Progress | None = None
 ) -> migration.Migrated:
     """Copy what the first release wrote. `workflow_id` is for datasets that name no workflow."""
-    return migration.migrate(_opened(store).store, workflow_id, on_progress)
-
-
-def _opened(store: AnyStore) -> OpenedStore:
-    return store if isinstance(store, OpenedStore) else adopt_store(store, Path.cwd())
+    return migration.migrate(opened_store(store).store, workflow_id, on_progress)

@@ -61,8 +61,7 @@ def case_in_file(case_id: str, path: Path) -> bytes:
 def clashing_ids(case_ids: Iterable[str]) -> list[str]:
     first: dict[str, str] = {}
     return [
-        f"the ids {other!r} and {case_id!r} differ only by letter case, so on macOS and Windows "
-        "they are one file"
+        f"the ids {other!r} and {case_id!r} differ only by letter case, which macOS ignores"
         for case_id in case_ids
         if (other := first.setdefault(folded_id(case_id), case_id)) != case_id
     ]

@@ -100,7 +100,7 @@ class CaseChecker:
 
 
 def folded_id(case_id: str) -> str:
-    """Ids that fold alike are one file on macOS and Windows."""
+    """Ids that fold alike are one file on macOS."""
     return unicodedata.normalize("NFC", case_id).casefold()
 
 

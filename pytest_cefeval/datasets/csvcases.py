@@ -1,6 +1,8 @@
 """Rows of a CSV file as cases."""
 
 import csv
+import itertools
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +19,8 @@ from pytest_cefeval.scoring.limits import LIMIT_KEYS
 _PREFIXES = ("input", "expected")
 _LIMIT_COLUMNS = {f"limits.{key}".lower(): key for key in LIMIT_KEYS}
 _TITLE_HINT = "if line {} is a title and not the header, remove it"
+_STARTS_AS_NUMBER = re.compile(r"[<>=\s-]*[0-9]")
+_LONGEST_UNIT = 12
 
 
 class Column(NamedTuple):
@@ -125,7 +129,11 @@ def _add_rows(path: Path, table: Table, columns: list[Column], checker: CaseChec
     named = max(index for index, column in enumerate(columns) if column.role) + 1
     unnamed = [index for index in range(named) if not columns[index].role]
     hint = f"quote a cell that holds {table.separator!r}; {_TITLE_HINT.format(table.header.line)}"
-    for line, cells in table.rows:
+    first = list(itertools.islice(table.rows, 2))
+    if len(first) == 2 and _is_units(columns, first[0].cells, first[1].cells):
+        problem = "this looks like a row of units; remove it, or move it down if it is a case"
+        checker.report(path, first.pop(0).line, problem)
+    for line, cells in itertools.chain(first, table.rows):
         if cells == table.header.cells and named > 1:
             continue  # The header again, as where two exports were joined.
         if len(cells) < named:
@@ -144,6 +152,19 @@ def _add_rows(path: Path, table: Table, columns: list[Column], checker: CaseChec
                 except ValueError as error:
                     checker.report(path, line, f"{column.role}.{column.path[0]}: {error}")
             checker.add(document, path, line)
+
+
+def _is_units(columns: list[Column], cells: list[str], below: list[str]) -> bool:
+    """A few letters or signs above numbers, and nothing above the id or some input."""
+    stacked = list(zip(columns, map(str.strip, cells), below, strict=False))
+    return any(role in ("id", "input") and not cell for (role, _), cell, _ in stacked) and all(
+        role != "id"
+        and len(cell) <= _LONGEST_UNIT
+        and not _STARTS_AS_NUMBER.match(cell)
+        and _STARTS_AS_NUMBER.match(under)
+        for (role, _), cell, under in stacked
+        if cell
+    )
 
 
 def _is_total(cells: list[str]) -> bool:

@@ -30,6 +30,12 @@ def needs_migration(store: EvalStore) -> bool:
     return store.get(MIGRATED_KEY) is None and bool(children(store, LEGACY_PREFIX))
 
 
+def migration_hint(store: EvalStore) -> str:
+    """For the end of a message that something is not in the store."""
+    hint = "; the store has the first release's layout, so run `cefeval migrate` once"
+    return hint if needs_migration(store) else ""
+
+
 def migrate(
     store: EvalStore, workflow_id: str | None = None, progress: Progress | None = None
 ) -> Migrated:

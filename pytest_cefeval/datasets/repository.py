@@ -18,7 +18,7 @@ from pytest_cefeval.datasets.content import (
     with_unknown_keys,
 )
 from pytest_cefeval.errors import InputError, StoreError
-from pytest_cefeval.names import name_problem, suggestion
+from pytest_cefeval.names import name_problem, some_of, suggestion
 from pytest_cefeval.store.bulk import children, overlapped
 from pytest_cefeval.store.keys import is_key
 from pytest_cefeval.store.opening import OpenedStore
@@ -94,10 +94,14 @@ class StoredDataset:
     def require(self) -> None:
         if not self.exists():
             self.refuse_if_unmigrated()
+            workflows = children(self.store, "workflows/")
+            if owners := [w for w in workflows if self.name in stored_datasets(self.opened, w)]:
+                hint = f"; name the workflow that has it: {some_of(owners)}"
+            else:
+                hint = suggestion(self.name, stored_datasets(self.opened, self.workflow_id))
             raise InputError(
                 f"no dataset {self.name!r} for the workflow {self.workflow_id!r} in "
-                f"{self.opened.location}"
-                + suggestion(self.name, stored_datasets(self.opened, self.workflow_id))
+                f"{self.opened.location}{hint}"
             )
 
     def refuse_if_unmigrated(self) -> None:

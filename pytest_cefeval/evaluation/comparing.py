@@ -2,9 +2,11 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_cefeval.datasets.api import AnyStore, opened_store
+from pytest_cefeval.datasets.migration import migration_hint
 from pytest_cefeval.errors import CefError, InputError, Problems
 from pytest_cefeval.evaluation.stored import find_baseline, load_results
 from pytest_cefeval.experiments.catalog import LATEST, find_experiment, list_experiments
@@ -16,10 +18,8 @@ from pytest_cefeval.experiments.results import Results
 from pytest_cefeval.experiments.summary import summarize
 from pytest_cefeval.experiments.trend import compare_series
 from pytest_cefeval.names import name_problem, suggestion
-from pytest_cefeval.project import Project
 from pytest_cefeval.store.bulk import children
 from pytest_cefeval.store.opening import OpenedStore
-from pytest_cefeval.store.protocol import EvalStore
 
 Named = Experiment | str | Path
 
@@ -28,7 +28,7 @@ def compare_experiments(
     baseline: Named,
     candidate: Named,
     *later: Named,
-    store: EvalStore | str | Path | None = None,
+    store: AnyStore = None,
     workflow_id: str | None = None,
     dataset: str | None = None,
 ) -> Comparison:
@@ -36,9 +36,7 @@ def compare_experiments(
 
     Each is an id, `latest`, a file from `cefeval export`, or what `run_experiment` returned.
     """
-    from pytest_cefeval.evaluation.direct import opened_store  # It brings in the runner.
-
-    finder = Finder(opened_store(store, Project.find()), workflow_id, dataset)
+    finder = Finder(opened_store(store), workflow_id, dataset)
     return compare_series(finder.series([baseline, candidate, *later]))
 
 
@@ -49,6 +47,7 @@ class Finder:
     owner: str | None = None
     dataset: str | None = None
     warn: Callable[[str], object] = warnings.warn
+    _warned: set[str] = field(default_factory=set)
 
     def scope(self) -> str | None:
         if self.owner is None:
@@ -56,17 +55,24 @@ class Finder:
         store = self.opened.store
         known = {name: root for root in SCOPE_ROOTS.values() for name in children(store, root)}
         if self.owner not in known:
-            hint = suggestion(self.owner, known)
+            hint = suggestion(self.owner, known) or migration_hint(store)
             raise InputError(f"{self.opened.location} has no workflow or task {self.owner!r}{hint}")
         return f"{known[self.owner]}/{self.owner}"
 
     def meta(self, name: str) -> Experiment:
         if name == LATEST:
             return self._latest(None)
-        return find_experiment(self.opened.store, name, self.scope())
+        return self._find(name, self.scope())
 
     def listed(self) -> list[Experiment]:
         return self._listed(self.scope(), self.dataset)
+
+    def why_none(self) -> str:
+        """For when nothing is `listed`."""
+        known = {meta.dataset for meta in self._listed(self.scope(), None)}
+        hint = suggestion(self.dataset or "", known) or migration_hint(self.opened.store)
+        of = f" of {self.dataset!r}" if self.dataset else ""
+        return f"no experiment{of} in {self.opened.location}{hint}"
 
     def of_dataset(self, name: str | None) -> Experiment:
         """The named experiment, which must have run the dataset; with no name, any that did."""
@@ -77,9 +83,7 @@ class Finder:
             return meta
         metas = self.listed()
         if not metas:
-            known = {meta.dataset for meta in self._listed(self.scope(), None)}
-            hint = suggestion(str(self.dataset), known)
-            raise InputError(f"no experiment of {self.dataset!r} in {self.opened.location}{hint}")
+            raise InputError(self.why_none())
         if len(owners := sorted({meta.workflow_id for meta in metas})) > 1:
             raise InputError(f"{self.dataset} is in each of {', '.join(owners)}; name the workflow")
         return self.meta(name) if name else metas[-1]
@@ -101,7 +105,7 @@ class Finder:
     def results(self, named: Named) -> Results:
         """With a summary of the records as they are now, whatever the meta says."""
         if isinstance(named, Experiment):
-            meta = find_experiment(self.opened.store, named.id, scope_of(named))
+            meta = self._find(named.id, scope_of(named))
             results = load_results(self.opened, meta)
         elif _is_file(named):
             results = read_export(named)
@@ -127,9 +131,18 @@ class Finder:
 
     def _listed(self, scope: str | None, dataset: str | None) -> list[Experiment]:
         metas, unreadable = list_experiments(self.opened.store, scope, dataset)
-        for message in unreadable:
+        for message in sorted(set(unreadable) - self._warned):
             self.warn(message)
+        self._warned.update(unreadable)
         return metas
+
+    def _find(self, name: str, scope: str | None, dataset: str | None = None) -> Experiment:
+        try:
+            return find_experiment(self.opened.store, name, scope, dataset)
+        except InputError as error:
+            # A mistyped or forgotten --store is the usual cause.
+            hint = migration_hint(self.opened.store)
+            raise InputError(f"{self.opened.location}: {error}{hint}") from None
 
     def _latest(self, like: Experiment | None) -> Experiment:
         scope, dataset = self.scope(), self.dataset
@@ -137,11 +150,7 @@ class Finder:
             scope, dataset = scope or scope_of(like), dataset or like.dataset
         metas = [m for m in self._listed(scope, dataset) if not like or m.subject == like.subject]
         completed = [meta for meta in metas if meta.status == "completed"]
-        latest = (
-            completed[-1]
-            if completed
-            else find_experiment(self.opened.store, LATEST, scope, dataset)
-        )
+        latest = completed[-1] if completed else self._find(LATEST, scope, dataset)
         if metas and metas[-1] is not latest:
             self.warn(f"latest is {latest.id}, since {metas[-1].id} is {metas[-1].status}")
         return latest

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pytest_cefeval.datasets.api import AnyStore, stored_dataset
+from pytest_cefeval.datasets.api import AnyStore, opened_store, stored_dataset
 from pytest_cefeval.datasets.content import limits_of
 from pytest_cefeval.datasets.versions import UnreadableVersion, Version, changes_since, read_version
-from pytest_cefeval.errors import InputError
-from pytest_cefeval.experiments.catalog import find_experiment, list_experiments
+from pytest_cefeval.evaluation.baselines import store_baseline_id
+from pytest_cefeval.evaluation.comparing import Finder
+from pytest_cefeval.experiments.catalog import list_experiments
 from pytest_cefeval.experiments.records import Experiment
 
 
@@ -67,11 +68,8 @@ def version_history(
 
 
 def set_baseline(store: AnyStore, workflow_id: str, dataset: str, experiment_id: str) -> Experiment:
-    """Make an experiment of the dataset, or `latest`, the one that later runs are compared to."""
-    stored = stored_dataset(store, workflow_id, dataset)
-    stored.require()
-    meta = find_experiment(stored.store, experiment_id, f"workflows/{workflow_id}", dataset)
-    if meta.dataset != dataset:
-        raise InputError(f"{meta.id} ran the dataset {meta.dataset!r}, not {dataset!r}")
-    stored.set_baseline(meta.id)
+    """Make an experiment, or `latest`, the baseline of a dataset, or of a task's suite."""
+    opened = opened_store(store)
+    meta = Finder(opened, workflow_id, dataset).of_dataset(experiment_id)
+    store_baseline_id(opened, meta, meta.id)
     return meta

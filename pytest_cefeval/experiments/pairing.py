@@ -1,6 +1,5 @@
 """Which cases two experiments share, and how each scored on what both sides judged."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from pytest_cefeval.experiments.outcomes import ScoreId, by_case, case_composite
 from pytest_cefeval.experiments.records import RunRecord
 from pytest_cefeval.experiments.results import Results
 from pytest_cefeval.scoring.score import LIMIT_SCORER
+from pytest_cefeval.scoring.values import equal
 
 
 class Pair(NamedTuple):
@@ -68,8 +68,7 @@ def _same_content(baseline: Results, candidate: Results, old: RunRecord, new: Ru
         return True
     was, now = baseline.cases.get(old.case_id), candidate.cases.get(new.case_id)
     if was is not None and now is not None:
-        # As text, because Python holds true equal to 1.
-        return len({json.dumps(case.to_json(), sort_keys=True) for case in (was, now)}) == 1
+        return equal(was.to_json(), now.to_json())
     if old.case_sha256 is not None and new.case_sha256 is not None:
         return False
     # Other tools record no hash, and revisions are write-once.

@@ -136,7 +136,8 @@ class Experiment(Stored):
 
     id: str
     kind: Literal["dataset", "suite"] = "dataset"
-    workflow_id: str
+    # Other tools may leave it to the key.
+    workflow_id: str = ""
     dataset: str
     dataset_version: int | None = None
     workflow_version: str | None = None

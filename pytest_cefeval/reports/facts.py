@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from pytest_cefeval.experiments.records import Experiment, Summary
+from pytest_cefeval.names import counted
 from pytest_cefeval.reports import figures
-from pytest_cefeval.reports.figures import counted
 from pytest_cefeval.reports.wording import Tone, some_names
 
 

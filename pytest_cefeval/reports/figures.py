@@ -7,10 +7,6 @@ from pytest_cefeval.experiments.statistics import Interval
 UNKNOWN = "-"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def percent(rate: float | None) -> str:
     """Only all is 100%, and only none is 0%."""
     if rate is None:

@@ -4,9 +4,9 @@ from pytest_cefeval.experiments.comparison import Comparison
 from pytest_cefeval.experiments.leaderboard import leaderboard
 from pytest_cefeval.experiments.results import Results
 from pytest_cefeval.experiments.summary import summary_of
+from pytest_cefeval.names import counted
 from pytest_cefeval.reports import tables, wording
 from pytest_cefeval.reports.facts import facts
-from pytest_cefeval.reports.figures import counted
 from pytest_cefeval.reports.tables import Table
 from pytest_cefeval.reports.wording import Line, describe_miss
 from pytest_cefeval.text import one_line

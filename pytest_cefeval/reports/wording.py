@@ -7,9 +7,8 @@ from pytest_cefeval.experiments.comparison import Comparison
 from pytest_cefeval.experiments.records import Experiment, RunRecord
 from pytest_cefeval.experiments.results import Results
 from pytest_cefeval.experiments.summary import summary_of
-from pytest_cefeval.names import some_of
+from pytest_cefeval.names import counted, some_of
 from pytest_cefeval.reports import figures
-from pytest_cefeval.reports.figures import counted
 from pytest_cefeval.scoring.explain import explain_misses
 from pytest_cefeval.text import clip, one_line, printable
 

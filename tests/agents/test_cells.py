@@ -68,6 +68,12 @@ def test_expected_decides_the_verdict(bench):
     assert (record.status, record.passed, record.cell["composite"]) == ("completed", False, 1)
 
 
+def test_rounding_in_a_tasks_own_sum_is_no_miss(bench):
+    bench.task.composite = lambda *_: 0.7 + 0.1
+    record = bench.run(suite=suite_toml(tables='[expected]\ncomposite = ">= 0.8"'))
+    assert (record.passed, record.cell["composite"]) == (True, 0.8)
+
+
 def test_an_unpriced_model_is_not_free(bench):
     record = bench.run(USE + COMMIT)
     assert (record.metrics.tokens, record.metrics.cost, record.cell["priced"]) == (

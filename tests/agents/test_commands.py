@@ -95,3 +95,34 @@ def test_estimate_prices_an_earlier_experiments_tokens_for_each_model(sandbox):
     assert estimated["wallS"] == pytest.approx(
         500 * record["metrics"]["durationMs"] / 1000, abs=0.1
     )
+
+
+@pytest.mark.parametrize("command", [["scan"], ["estimate", "--suite", "s"], ["validate"]])
+def test_what_a_task_prints_stays_out_of_the_json(sandbox, command):
+    write_project(sandbox)
+    config = (sandbox.root / "pyproject.toml").read_text()
+    sandbox.write("pyproject.toml", config.replace("tests.support.suites", "loud"))
+    sandbox.write(
+        "loud.py",
+        """
+        import subprocess
+        from tests.support.suites import TidyTask
+        print("from Python")
+        subprocess.run(["echo", "from a child"])
+        """,
+    )
+    finished = sandbox.cefeval(*command, "--json")
+    assert finished.json()
+    assert sorted(finished.err.splitlines()) == ["from Python", "from a child"]
+
+
+def test_a_cell_that_runs_again_keeps_both_runs_files(sandbox):
+    write_project(sandbox, "if [ -e $2/ran ]; then echo second; else echo first; exit 3; fi")
+    options = ("--suite", "s", "--experiment", "e", "--retry-errors")
+    sandbox.cefeval("eval", *options).expect()
+    sandbox.write("ran", "")
+    sandbox.cefeval("eval", *options).expect()
+    kept = sandbox.root.glob(".cefeval/tasks/tidy/experiments/e/artifacts/*/*/stdout.txt")
+    printed = {path.parent.name: path.read_text() for path in kept}
+    assert printed == {"a1": "first\n", "a2": "second\n"}
+    assert [record["attempt"] for record in sandbox.records().values()] == [2]

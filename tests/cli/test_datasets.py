@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from pytest_cefeval import push_dataset, version_history
 from tests.support.datasets import PREFIX
 
 
@@ -79,3 +80,20 @@ def test_processes_that_push_at_once_lose_no_edit(project):
     assert sorted(codes.values()) == [0, 4, 4]
     shared = project.root / ".cefeval" / PREFIX / "cases/shared"
     assert [codes[json.loads(path.read_bytes())["input"]] for path in shared.iterdir()] == [0]
+
+
+def test_a_stored_note_cannot_forge_a_line(project):
+    project.cefeval("push", "tickets.csv", "--cut", "one\n::error::two").expect()
+    assert project.cefeval("versions", "tickets").expect().out.count("one\\n::error::two") == 1
+
+
+def test_a_dataset_of_another_workflow_is_pointed_to(sandbox):
+    sandbox.write(f".cefeval/{PREFIX}cases/a/r1.json", {"input": 1})
+    assert "name the workflow that has it: wf" in sandbox.cefeval("pull", "d").expect(4).err
+
+
+def test_from_python_a_store_may_be_named_as_on_the_command_line(project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    push_dataset(".cefeval", "wf", "tickets.csv", cut="first")
+    for store in (None, project.root / ".cefeval"):
+        assert [entry.note for entry in version_history(store, "wf", "tickets")] == ["first"]

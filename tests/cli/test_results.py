@@ -54,6 +54,23 @@ def test_experiments_lists_around_an_unreadable_one(project):
     assert "did you mean 'default'" in project.cefeval("experiments", "--workflow", "defalt").err
 
 
+def test_a_meta_may_leave_its_workflow_to_its_key(project):
+    project.write(f"{EXPERIMENTS}/theirs/meta.json", {"id": "theirs", "dataset": "numbers"})
+    assert project.cefeval("show", "theirs", "--json").json()["workflowId"] == "default"
+
+
+def test_an_unreadable_experiment_is_named_once(project):
+    project.write(f"{EXPERIMENTS}/torn/meta.json", b"{")
+    assert project.cefeval("baseline", "numbers", "latest").expect().err.count("torn/meta") == 1
+
+
+def test_finding_nothing_names_the_store_and_an_old_layout(sandbox):
+    assert "tpyo: no completed" in sandbox.cefeval("show", "latest", "--store", "tpyo").err
+    sandbox.write(".cefeval/evals/datasets/d/header.json", {"workflowId": "wf"})
+    assert "cefeval migrate" in sandbox.cefeval("experiments").expect().out
+    assert "cefeval migrate" in sandbox.cefeval("show", "exp-1").expect(4).err
+
+
 def test_show_reports_an_unreadable_record_and_the_rest(project):
     project.write(f"{EXPERIMENTS}/bad/runs/n7.1.json", b"{")
     shown = project.cefeval("show", "latest").expect()

@@ -129,6 +129,8 @@ def test_a_number_is_stored_in_both_forms(load):
         ("a,b\n1,2\nTotal: 1\n", ":3: the row has 1 of the header's 2 cells"),
         ('a,b\n1,2\n3,"open\n5,6\n', ":3: a quote in this row is not closed"),
         ("id,a,expected.n\nx,hi,2\nTotal,,2\n", ":3: this looks like a row of totals"),
+        ("id,a,expected.n\n,,$\nx,hi,2\n", ":2: this looks like a row of units"),
+        ("a,weight,expected.n\n,(kg),ms\nhi,3,< 2\n", ":2: this looks like a row of units"),
         ("id,a\nx,1\nx,2\n", ":3: duplicate id"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
@@ -138,6 +140,20 @@ def test_what_is_ambiguous_or_broken_is_refused_with_its_cause(load, text, cause
     with pytest.raises(InputError) as raised:
         load(text)
     assert cause in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,a,expected.n\nblank,,none\nx,hi,2\n",
+        "a,expected.n\nabc,error\n5,25\n",
+        "a,expected.n\n,0\nhi,2\n",
+        "a,expected.kind\n,other\nhi,greeting\n",
+        "a,expected.n\nhi,2\n,none\n",
+    ],
+)
+def test_a_sparse_row_is_a_case_and_not_units(load, text):
+    assert len(load(text).cases) == 2
 
 
 def test_a_misspelt_expect_option(load):

@@ -78,7 +78,7 @@ def test_a_baseline_must_have_run_the_dataset(person):
     with pytest.raises(InputError, match="no experiment 'absent'"):
         set_baseline(person.opened, "wf", "d", "absent")
     person.opened.store.put("workflows/wf/datasets/other/header.json", b"{}")
-    with pytest.raises(InputError, match="ran the dataset 'd'"):
+    with pytest.raises(InputError, match="e ran d, not other"):
         set_baseline(person.opened, "wf", "other", "e")
     set_baseline(person.opened, "wf", "d", "e")
     assert person.stored.baseline() == "e"

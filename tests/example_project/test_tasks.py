@@ -122,7 +122,7 @@ def test_the_suites_rank_the_scripted_habits(example):
             for habit in ("careful", "steady", "hasty")
         )
         assert careful > steady > hasty
-        assert len(list(folder.glob("artifacts/*/git-diff.patch"))) == len(rows)
+        assert len(list(folder.glob("artifacts/*/a1/git-diff.patch"))) == len(rows)
     assert len(example.metas()) == 2
 
 

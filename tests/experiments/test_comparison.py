@@ -57,7 +57,7 @@ def test_a_case_that_was_not_run_was_not_removed():
 
 
 @pytest.mark.parametrize(
-    ("now", "compared"), [({"y": 2, "x": 1}, 1), ({"x": True, "y": 2}, 0), ({"x": 1}, 0)]
+    ("now", "compared"), [({"y": 2.0, "x": 1}, 1), ({"x": True, "y": 2}, 0), ({"x": 1}, 0)]
 )
 def test_equal_cases_count_though_their_hashes_differ(now, compared):
     before = experiment([run("a", True)], "old", [Case("a", {"x": 1, "y": 2})])

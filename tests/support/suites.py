@@ -102,12 +102,13 @@ class DirectCall:
 
     unit: Unit
     experiment_id: str = "exp"
+    attempt: int = 1
     contended: bool = False
     cancelled: threading.Event = field(default_factory=threading.Event)
     artifacts: dict = field(default_factory=dict)
 
     def attach(self, name, data):
-        self.artifacts[name.partition("/")[2]] = data.decode()
+        self.artifacts[name.split("/", 2)[2]] = data.decode()
 
     def within(self, seconds, work, late):
         return work()

@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from pytest_cefeval.experiments.records import RunRecord, Summary
 from pytest_cefeval.experiments.statistics import reported
+from pytest_cefeval.names import counted
 from pytest_cefeval.reports import figures
 from pytest_cefeval.reports.html import parts
 from pytest_cefeval.reports.html.parts import NOTHING, card, fill, heading, join
@@ -117,7 +118,7 @@ def _commonest(key: str, labels: list[str], tally: Confusion) -> Markup:
         [Cell(one_line(text, _LABEL_WIDTH)) for text in (label, got, f"{-count:,}")]
         for count, label, got in wrong[:_MOST_PAIRS]
     ]
-    note = f"The commonest of {figures.counted(len(wrong), 'mix-up')} among {len(labels):,} labels."
+    note = f"The commonest of {counted(len(wrong), 'mix-up')} among {len(labels):,} labels."
     table = Table(f"Confusion: {key}", ["expected", "actual", "runs"], rows, 2, note)
     return parts.table_card(table)
 
@@ -144,7 +145,7 @@ def _histogram(title: str, values: list[float | None], show: Callable[[float], s
             '<i class="{}" style="height:{}" title="{} from {} to {}"></i>',
             "some" if counts[at] else "",
             parts.place(counts[at] / max(counts.values())),
-            figures.counted(counts[at], "run"),
+            counted(counts[at], "run"),
             *edges[at : at + 2],
         )
         for at in range(_BINS)
