@@ -22,6 +22,8 @@ from pytest_cefeval.reports.terminal import Line, closing_summary
 class Conclusion:
     published: list[Published] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
+    # Those of the lines that say why a result is not all that was asked for.
+    notes: list[str] = field(default_factory=list)
     failed_gates: list[str] = field(default_factory=list)
     # Whether some records are nowhere but in `lines`.
     lost: bool = False
@@ -93,6 +95,7 @@ def _conclude(
         complete,
         unfinished="interrupted" if interrupted else "partial",
         shard=f"{options.shard[0]}-a{tally.attempt}" if options.shard else None,
+        fully_scored=not tally.unchecked,
     )
     results, comparison = published.results, published.comparison
     if options.baselines and comparison is None:
@@ -102,22 +105,26 @@ def _conclude(
             f"the summary is not in the store, and counts only the runs at hand: {published.error}"
         )
     notes += [f"{count:,} not run: {reason}" for reason, count in tally.not_run.items()]
+    if tally.unchecked:
+        notes.append(f"{tally.unchecked:,} tests were not reached, so their runs lack those scores")
     lines = closing_summary(results, comparison)
     if tally.replayed or (tally.resumed and not options.shard):
         resumed = f"attempt {tally.attempt}: {tally.replayed:,} replayed, {tally.called:,} called"
         lines.append(Line(f"resumed as {resumed}", None))
     lines += [Line(note, "warn") for note in dict.fromkeys(notes)]
     if not published.error:
-        report = f"{setting.opened.location}/{experiment_prefix(results.meta)}report.html"
+        key, location = f"{experiment_prefix(results.meta)}report.html", setting.opened.location
+        report = f"{location}/{key}" if setting.opened.is_local else f"{key} in {location}"
         lines.append(Line(f"report: {report}", None))
     if tally.unsaved:
         lines.append(Line("NOT SAVED ANYWHERE; store each record under its key:", "bad"))
         lines += [Line(f"{key} {record}", None) for key, record in tally.unsaved.items()]
     conclusion.published.append(published)
+    conclusion.notes += notes
     conclusion.lines += [*lines, Line("", None)]
     conclusion.lost |= bool(tally.unsaved)
     conclusion.resumable |= results.meta.status != "completed" and (
-        interrupted or bool(tally.not_run or published.error)
+        interrupted or bool(tally.not_run or tally.unchecked or published.error)
     )
     if not options.shard:
         conclusion.failed_gates += gate_failures(

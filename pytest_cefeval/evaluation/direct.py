@@ -89,6 +89,8 @@ def run_from_python(
     conclusion = run_subject(planner, subject, on_progress)
     if conclusion.lost:
         raise StoreError("\n".join(line.text for line in conclusion.lines))
+    for note in conclusion.notes:
+        warnings.warn(note, stacklevel=4)
     if waiting := planner.setting.store.waiting():
         advice = "`cefeval upload`, or a resume, delivers them"
         warnings.warn(f"{waiting:,} files wait in the local spool; {advice}", stacklevel=4)

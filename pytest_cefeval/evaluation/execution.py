@@ -11,6 +11,7 @@ from typing import Any
 
 from pytest_cefeval.errors import StoreError, describe_exception
 from pytest_cefeval.evaluation.interrupts import Interrupts
+from pytest_cefeval.evaluation.leftovers import Leftovers
 from pytest_cefeval.evaluation.publishing import count_runs
 from pytest_cefeval.evaluation.setting import Setting
 from pytest_cefeval.experiments.attempts import git_commit, last_attempt
@@ -32,6 +33,8 @@ class Tally:
     overlaps: bool
     called: int = 0
     replayed: int = 0
+    # `cef_run` tests that were not reached, although their runs have records.
+    unchecked: int = 0
     # Reason -> runs.
     not_run: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -47,6 +50,7 @@ class Tally:
         self.overlaps |= other.overlaps
         self.called += other.called
         self.replayed += other.replayed
+        self.unchecked += other.unchecked
         self.not_run = Counter(self.not_run) + Counter(other.not_run)
         self.notes = list(dict.fromkeys(self.notes + other.notes))
         self.unsaved |= other.unsaved
@@ -69,6 +73,8 @@ class Execution:
         self.recorders: dict[Subject, Recorder] = {}
         self.jobs: dict[tuple[Subject, Unit], Job] = {}
         self.interrupts = Interrupts(self.runner.interrupt)
+        self.unchecked: Counter[Subject | None] = Counter()
+        self._leftovers = Leftovers()
         self._releases: dict[Subject, Callable[[], None]] = {}
         self._notes: dict[Subject, list[str]] = {subject: [] for subject in experiment_ids}
         self._settled = False
@@ -152,6 +158,9 @@ class Execution:
             runner.drain(0.05)
         self._settled = True
         runner.close()
+        records = (job.record for job in self.jobs.values() if job.record and not job.replayed)
+        if runner.interrupted or any(record.status == "timeout" for record in records):
+            self._leftovers.abandon_at_exit()
         for subject in self._ids:
             subject.close()
         for recorder in self.recorders.values():
@@ -180,6 +189,7 @@ class Execution:
             recorder.opening.overlaps,
             called=len(jobs) - replayed - not_run.total(),
             replayed=replayed,
+            unchecked=self.unchecked[subject],
             not_run=dict(not_run),
             notes=self._notes[subject],
             unsaved={key: data.decode() for key, data in recorder.unsaved.items()},

@@ -1,6 +1,7 @@
 """Ctrl-C and SIGTERM: the first stops the run, the second stops waiting for calls in flight."""
 
 import contextlib
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -37,3 +38,13 @@ class Interrupts:
         finally:
             for number in taken:
                 signal.signal(number, _USUAL[number])
+
+
+def _restore_in_child() -> None:
+    """A process that a target forks must end when it is told to, as it would without us."""
+    for number, usual in _USUAL.items():
+        if isinstance(getattr(signal.getsignal(number), "__self__", None), Interrupts):
+            signal.signal(number, usual)
+
+
+os.register_at_fork(after_in_child=_restore_in_child)

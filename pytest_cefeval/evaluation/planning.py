@@ -1,6 +1,5 @@
 """From a dataset or suite to a subject and its experiment id. Writes nothing and calls nothing."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,8 +14,8 @@ from pytest_cefeval.evaluation.setting import Setting
 from pytest_cefeval.evaluation.sources import Source, Sources
 from pytest_cefeval.evaluation.stored import check_baselines
 from pytest_cefeval.experiments.attempts import check_resumable
-from pytest_cefeval.experiments.catalog import experiment_ids, read_meta
-from pytest_cefeval.experiments.keys import context_prefix
+from pytest_cefeval.experiments.catalog import experiment_ids, experiments_named
+from pytest_cefeval.experiments.keys import context_prefix, part_id
 from pytest_cefeval.experiments.records import Experiment
 from pytest_cefeval.experiments.subject import Subject, Unit
 from pytest_cefeval.names import name_problem
@@ -122,17 +121,8 @@ class Planner:
         if self.setting.options.experiment_id is None:
             return []
         if scope not in self._begun:
-            base, store = self.setting.experiment_id, self.setting.store
-            ids = [
-                each for each in experiment_ids(store, scope) if f"{each}.".startswith(f"{base}.")
-            ]
-            metas = [meta for each in ids if (meta := read_meta(store, scope, each))]
-            # `v1.2` is no part of `v1`, but `v1.triage` is.
-            self._begun[scope] = [
-                meta
-                for meta in metas
-                if meta.id in (base, _suffixed(base, meta.dataset, meta.subject))
-            ]
+            setting = self.setting
+            self._begun[scope] = experiments_named(setting.store, scope, setting.experiment_id)
         return self._begun[scope]
 
     def name_experiments(self, subjects: Sequence[Subject]) -> dict[Subject, str]:
@@ -152,7 +142,7 @@ class Planner:
 
     def _name(self, subject: Subject, *, is_only: bool) -> str:
         base = self.setting.experiment_id
-        suffixed = _suffixed(base, subject.name, subject.function)
+        suffixed = part_id(base, subject.name, subject.function)
         begun = {meta.id: meta for meta in self._begun_in(subject.scope)}
         meta = begun.get(suffixed) or begun.get(base)
         identity = (subject.name, subject.function)
@@ -177,7 +167,3 @@ class Planner:
                     f"experiment id {experiment_id!r} is too like {other!r}: the context prefix "
                     "of one would match the runs of the other. Choose another id"
                 )
-
-
-def _suffixed(base: str, name: str, function: str | None) -> str:
-    return f"{base}." + (re.sub(r"\W+", "_", function).rstrip("_") if function else name)

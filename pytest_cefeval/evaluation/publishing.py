@@ -53,6 +53,7 @@ def close_experiment(
     *,
     unfinished: str = "partial",
     shard: str | None = None,
+    fully_scored: bool = True,
 ) -> Published:
     """Write the reports, then the meta. `complete` adds the cases and returns the baseline.
 
@@ -67,7 +68,7 @@ def close_experiment(
             closed_shards = store.list(prefix + "shards/") if shard else ()
             meta = read_meta(store, scope_of(meta), meta.id) or meta
             meta.attempt = last_attempt(store, meta)
-            results = _finished(read_results(store, meta, known), unfinished)
+            results = _finished(read_results(store, meta, known), unfinished, fully_scored)
             seen = len(results.runs) + len(results.unreadable)
             published = render(results, complete(results))
             _write_reports(store, published)
@@ -78,7 +79,7 @@ def close_experiment(
                 return published
     except StoreError as error:
         if published is None:
-            results = _finished(Results(meta, _at_hand(known)), unfinished)
+            results = _finished(Results(meta, _at_hand(known)), unfinished, fully_scored)
             published = render(results, complete(results))
         published.error = str(error)
         return published
@@ -92,8 +93,9 @@ def _at_hand(known: Mapping[str, RunRecord]) -> list[RunRecord]:
     return sorted(known.values(), key=lambda run: (run.repeat, run.case_id))
 
 
-def _finished(results: Results, unfinished: str) -> Results:
+def _finished(results: Results, unfinished: str, fully_scored: bool) -> Results:
     meta = results.meta
     is_whole = len(results.runs) >= (meta.planned_runs or 0) and not results.unreadable
-    meta.status, meta.finished_at = "completed" if is_whole else unfinished, timestamp()
+    meta.status = "completed" if is_whole and fully_scored else unfinished
+    meta.finished_at = timestamp()
     return results

@@ -7,7 +7,7 @@ from functools import cached_property
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.evaluation.options import Options
 from pytest_cefeval.experiments.catalog import LATEST, list_experiments
-from pytest_cefeval.experiments.keys import new_experiment_id
+from pytest_cefeval.experiments.keys import base_id, new_experiment_id
 from pytest_cefeval.names import name_problem
 from pytest_cefeval.project import Project
 from pytest_cefeval.store.opening import OpenedStore
@@ -44,7 +44,7 @@ class Setting:
             metas, _ = list_experiments(self.opened.store)
             if not metas:
                 raise InputError(f"there is no experiment to resume in {self.opened.location}")
-            return metas[-1].id
+            return base_id(metas[-1])
         if named is not None and (problem := name_problem("experiment id", named)):
             raise InputError(problem)
         return named or self.session

@@ -11,6 +11,7 @@ from pytest_cefeval.evaluation.baselines import stored_baseline_id
 from pytest_cefeval.experiments.catalog import (
     LATEST,
     experiment_ids,
+    experiments_named,
     list_experiments,
     read_meta,
     read_results,
@@ -84,8 +85,7 @@ def _candidates(opened: OpenedStore, name: str, scope: str) -> Sequence[Experime
         from pytest_cefeval.experiments.export import read_export
 
         return [read_export(Path(name))]
-    ids = [each for each in experiment_ids(store, scope) if f"{each}.".startswith(f"{name}.")]
-    return [meta for each in ids if (meta := read_meta(store, scope, each))]
+    return experiments_named(store, scope, name)
 
 
 def check_baselines(opened: OpenedStore, named: Sequence[str], subjects: Sequence[Subject]) -> None:

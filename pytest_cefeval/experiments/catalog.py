@@ -9,6 +9,7 @@ from pytest_cefeval.errors import CefError, InputError
 from pytest_cefeval.experiments.brief import brief
 from pytest_cefeval.experiments.keys import (
     SCOPE_ROOTS,
+    base_id,
     experiment_prefix,
     prefix_in,
     run_key,
@@ -64,6 +65,13 @@ def read_run(store: EvalStore, meta: Experiment, unit: Unit) -> RunRecord | None
 
 def experiment_ids(store: EvalStore, scope: str) -> list[str]:
     return children(store, f"{scope}/experiments")
+
+
+def experiments_named(store: EvalStore, scope: str, name: str) -> list[Experiment]:
+    """The experiment of that id, and the parts of that run: `v1.triage`, but not `v1.2`."""
+    ids = [each for each in experiment_ids(store, scope) if f"{each}.".startswith(f"{name}.")]
+    metas = [meta for each in ids if (meta := read_meta(store, scope, each))]
+    return [meta for meta in metas if name in (meta.id, base_id(meta))]
 
 
 def _scopes(store: EvalStore, scope: str | None) -> list[str]:

@@ -2,12 +2,14 @@
 
 import hashlib
 import os
+import re
 import time
 
 from pytest_cefeval.experiments.records import Experiment
 from pytest_cefeval.experiments.subject import Unit
 
 SCOPE_ROOTS = {"dataset": "workflows", "suite": "tasks"}
+_LONGEST_FUNCTION_PART = 64
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 
 
@@ -19,6 +21,22 @@ def new_experiment_id() -> str:
 
 def _base36(number: int, width: int) -> str:
     return "".join(_DIGITS[number // 36**place % 36] for place in reversed(range(width)))
+
+
+def part_id(base: str, name: str, function: str | None) -> str:
+    """The id of one among the several experiments of the run `base`."""
+    if not function:
+        return f"{base}.{name}"
+    part = re.sub(r"[^\w.+=-]+", "_", function).rstrip("_.").encode()
+    if len(part) > _LONGEST_FUNCTION_PART:  # a parameter may be a whole prompt
+        digest = hashlib.sha256(function.encode()).hexdigest()[:8]
+        part = part[: _LONGEST_FUNCTION_PART - 9] + f"_{digest}".encode()
+    return f"{base}.{part.decode(errors='ignore')}"
+
+
+def base_id(meta: Experiment) -> str:
+    """The id of the run that made the experiment, and maybe others."""
+    return meta.id.removesuffix(part_id("", meta.dataset, meta.subject))
 
 
 def scope_of(meta: Experiment) -> str:

@@ -79,6 +79,15 @@ class Recorder:
             writer = os.urandom(8).hex()
             self.attempt = claim_attempt(self.store, self.prefix, writer, self.attempt + 1)
 
+    def look_again(self) -> None:
+        """Before taking on more runs: they may be a dead worker's, and some of them recorded."""
+        try:
+            keys = self.store.list(self.prefix + "runs/")
+        except StoreError:  # the spool may still have them
+            self._look_before_calling = True
+        else:
+            self._recorded_before.update(key for key in keys if key not in self.records)
+
     def recorded(self, key: str) -> RunRecord | None:
         """The record that stands for the run, in brief; None if it is to be called."""
         was_recorded = key in self._recorded_before

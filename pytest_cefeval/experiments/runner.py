@@ -19,6 +19,7 @@ from pytest_cefeval.experiments.subject import CutShort
 T = TypeVar("T")
 KILLED_ITS_PROCESS = "the process died each time that this ran, the last time with nothing else"
 _POLL_S = 0.02
+_HEAR_SIGNAL_S = 0.1
 # Time for agents to be ended and their cost read, once runs are cancelled.
 _CANCEL_S = 20
 
@@ -98,10 +99,14 @@ class Runner:
             raise self._fault
 
     def _run_here(self, job: Job) -> None:
+        # As on a slot, the threads that a target starts become daemons, in case they hang.
+        thread = threading.current_thread()
+        was_daemon, vars(thread)["_daemonic"] = thread.daemon, True
         try:
             while not (job.is_over or self._try(job, None)):
                 time.sleep(_POLL_S)
         finally:
+            vars(thread)["_daemonic"] = was_daemon
             current_job.set(None)
 
     def stop(self, reason: str) -> None:
@@ -131,6 +136,7 @@ class Runner:
         """Give up on whatever is still in flight."""
         self.deadlines.close()
         for call in self._in_flight.copy():
+            call.job.not_run = "begun, but given up on before it had a result"
             call.job.recorder.journal.ended(call.job.key)
 
     @staticmethod
@@ -217,8 +223,7 @@ class Runner:
         saved, replaced = None, False
         try:
             record = produce()
-            # Ctrl-C reaches the target's child processes too; that is no result of the target's.
-            if self.interrupted and record.status == "failed":
+            if record.status == "failed" and self._was_interrupted(record):
                 raise CutShort(record)
             saved = recorder.save(job.key, self._stamped(record, call))
         except CutShort as cut:
@@ -238,6 +243,13 @@ class Runner:
                 self._in_flight.discard(call)
         if not saved:
             self._end(job, not_run=self.stop_reason or "it was cut short")
+
+    def _was_interrupted(self, failed: RunRecord) -> bool:
+        """Ctrl-C ends a target's child processes too, and maybe before our main thread hears it."""
+        took_s = (failed.metrics.duration_ms or 0) / 1000
+        if took_s > _POLL_S:
+            self._wait_while(lambda: not self.interrupted, min(took_s / 2, _HEAR_SIGNAL_S))
+        return self.interrupted
 
     @staticmethod
     def _stamped(record: RunRecord, call: _Call) -> RunRecord:

@@ -71,14 +71,18 @@ class Closing:
             for name, value in getattr(report, "cef_properties", ()):
                 xml.add_global_property(f"{report.nodeid}:{name}", value)
             if hasattr(report, "cef_crashed"):  # or what it had begun would be nameless test cases
-                for key in [key for key in xml.node_reporters if key[1] is vars(report)["node"]]:
-                    xml.node_reporters_ordered.remove(xml.node_reporters.pop(key))
+                for key, begun in list(xml.node_reporters.items()):
+                    if key[1] is vars(report)["node"] and not begun.attrs:
+                        xml.node_reporters_ordered.remove(xml.node_reporters.pop(key))
         if self.controller and self._session.shouldfail:
             self.controller.stop_workers(str(self._session.shouldfail))
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        # xdist raises a subclass of KeyboardInterrupt for --maxfail.
-        self._interrupted = excinfo.type is KeyboardInterrupt or not self._session.shouldfail
+        # --stepwise, and xdist for --maxfail, raise a subclass of KeyboardInterrupt.
+        session = self._session
+        has_stepped = self._config.getoption("stepwise", False) and session.shouldstop
+        for_a_failure = session.shouldfail or (has_stepped and self._misses)
+        self._interrupted = excinfo.type is KeyboardInterrupt or not for_a_failure
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -146,12 +150,15 @@ class Closing:
 
     def _resume_command(self) -> str:
         words, skip_next = ["pytest"], False
+        option = ["--cef-experiment", self._setting.experiment_id]
         for word in map(str, self._config.invocation_params.args):
             name, equals, value = word.partition("=")
-            if skip_next or name == "--cef-experiment":
+            if any(public_form(each) != each for each in (word, value)):
+                # A URL may hold a secret, and without that part it may be another target.
+                return f"the same command and {shlex.join(option)}"
+            if skip_next or name == option[0]:
                 skip_next = not (skip_next or equals)
-            elif name == "--cef-target":
-                words.append(name + equals + public_form(value))
             else:
-                words.append(public_form(word))
-        return shlex.join([*words, "--cef-experiment", self._setting.experiment_id])
+                words.append(word)
+        end = words.index("--") if "--" in words else len(words)
+        return shlex.join([*words[:end], *option, *words[end:]])

@@ -6,6 +6,7 @@ controller must learn of an experiment even if Ctrl-C comes before its first rep
 
 import contextlib
 import dataclasses
+import threading
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -15,7 +16,8 @@ from pytest_cefeval.plugin.work import WORK
 if TYPE_CHECKING:
     from pytest_cefeval.plugin.running import Running
 
-INTERRUPT = "interrupt"
+# What the controller may send; any other message is a reason to stop.
+INTERRUPT, BEGIN = "interrupt", "begin"
 
 
 class WorkerLink:
@@ -23,6 +25,9 @@ class WorkerLink:
         self._execution = running.execution
         self._channel = session.config.workerinput["cefeval"]["channel"]  # type: ignore[attr-defined]
         ordinary = [item.nodeid for item in session.items if WORK not in item.stash]
+        self._has_heard = threading.Event()
+        if not ordinary:
+            self._has_heard.set()
         self.send("collected", said, ordinary, running.has_experiments)
         # If the controller is killed, its workers must not go on spending.
         self._channel.setcallback(self._on_message, endmarker=INTERRUPT)
@@ -30,8 +35,13 @@ class WorkerLink:
     def _on_message(self, message: str) -> None:
         if message == INTERRUPT:
             self._execution.runner.interrupt()
-        else:
+        elif message != BEGIN:
             self._execution.runner.stop(message)
+        self._has_heard.set()
+
+    def wait_for_ordinary_tests(self) -> None:
+        """Other workers may be running them still."""
+        self._has_heard.wait()
 
     def send(self, *message: Any) -> None:
         with contextlib.suppress(OSError):

@@ -30,6 +30,8 @@ def parametrize(
         if len(fixtures) != 1 or (mark.name, *fixtures) == ("cef_suite", "cef_case"):
             allowed = "cef_run" if mark.name == "cef_suite" else "either cef_run or cef_case"
             raise InputError(f"a test marked {mark.name} takes {allowed}")
+        if sum(each.name == mark.name for each in definition.own_markers) > 1:
+            raise InputError(f"a test takes one {mark.name} mark; write a test for each")
         if not asked and (wanted.evals_only or (isinstance(origin, Source) and not origin.path)):
             raise InputError(reason)
         plan = planner.dataset(origin) if isinstance(origin, Source) else planner.suite(origin)

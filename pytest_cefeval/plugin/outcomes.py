@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 # The message of an item's miss. Any other failure of the item is an ordinary one.
 MISS = pytest.StashKey[str]()
+# There only while the item's body runs.
+FAILED_SUBTESTS = pytest.StashKey[list[BaseException]]()
 
 
 def as_seen_by(record: RunRecord, function: str = "") -> RunRecord:
@@ -47,23 +49,37 @@ def report_run(item: pytest.Item, job: Job, cause: BaseException | None = None) 
         # Without a traceback, which would cost 100 ms for each miss.
         item.repr_failure = lambda *_, **__: message  # type: ignore[method-assign]
         # Exactly this type, or VS Code shows an error and not a failure.
-        raise cause if cause and item.config.option.usepdb else AssertionError(message)
+        raise cause if cause and item.config.getoption("usepdb", False) else AssertionError(message)
 
 
 def run_plain(running: "Running", item: pytest.Item) -> None:
     report_run(item, running.finished(item))
 
 
+def awaits_assertions(record: RunRecord, function: str) -> bool:
+    """A verdict that is on record stands, through reruns and resumes."""
+    is_judged = any(s.scorer == ASSERTION_SCORER and s.key == function for s in record.scores)
+    return record.status == "completed" and not is_judged
+
+
+def _run_whole(running: "Running", item: pytest.Item, body: Callable[[], None]) -> None:
+    """A subtest's failure, which pytest swallows, fails the body too."""
+    running.start_timer(item)
+    item.stash[FAILED_SUBTESTS] = failures = list[BaseException]()
+    try:
+        body()
+    finally:
+        del item.stash[FAILED_SUBTESTS]
+    if failures:
+        raise failures[0]
+
+
 def run_assertions(running: "Running", item: pytest.Item, body: Callable[[], None]) -> None:
     job, name, raised = running.finished(item), item.stash[WORK].function, None
-    record = _record(job)
-    # A verdict that is on record stands, through reruns and resumes.
-    is_judged = any(s.scorer == ASSERTION_SCORER and s.key == name for s in record.scores)
-    if record.status == "completed" and not is_judged:
-        running.start_timer(item)
+    if awaits_assertions(_record(job), name):
         score, outer = Score(True, scorer=ASSERTION_SCORER, key=name), current_job.set(job)
         try:
-            body()
+            _run_whole(running, item, body)
         except NO_VERDICT:
             raise
         except (Exception, SystemExit, pytest.fail.Exception) as error:
@@ -76,13 +92,9 @@ def run_assertions(running: "Running", item: pytest.Item, body: Callable[[], Non
 
 
 def run_body(running: "Running", item: pytest.Item, body: Callable[[], None]) -> None:
-    def timed_body() -> None:
-        running.start_timer(item)
-        body()
-
     target = cast(BodyTarget, cast(DatasetSubject, item.stash[WORK].subject).target)
-    target.handle, target.body = cast(Any, item).funcargs["cef_case"], timed_body
-    target.raised = None
+    target.handle, target.raised = cast(Any, item).funcargs["cef_case"], None
+    target.body = lambda: _run_whole(running, item, body)
     try:
         job = running.finished(item)
     except pytest.skip.Exception:
@@ -104,7 +116,7 @@ def annotate(
     if report.when != "setup" and job.printed:
         # GitHub takes a line that starts with "::" for a command.
         printed = re.sub(r"(?m)^([ \t]*):(?=:)", r"\1: ", printable(job.printed))
-        if item.config.option.capture != "no":
+        if item.config.getoption("capture", "no") != "no":
             report.sections.append(("Captured stdout call", printed))
         elif report.when == "call":
             print(f"\n{printed}", end="")

@@ -23,7 +23,7 @@ from pytest_cefeval.plugin.link import WorkerLink
 from pytest_cefeval.plugin.nodes import EvalItem
 from pytest_cefeval.plugin.printing import route_printing
 from pytest_cefeval.plugin.startup import spare_collected_objects
-from pytest_cefeval.plugin.work import WORK, Form, Work, usage_error
+from pytest_cefeval.plugin.work import WORK, Form, Work, most_misses, usage_error
 from pytest_cefeval.text import printable
 
 _TIMER = pytest.StashKey[Any]()
@@ -52,6 +52,8 @@ class Running:
         self._unstarted: dict[tuple[str, bool], list[pytest.Item]] = defaultdict(list)
         self._lacking_fixtures: dict[pytest.Item, BaseException] = {}
         self._misses, self._misses_lock = 0, threading.Lock()
+        self._most_misses = most_misses(self._config)
+        self._unreached = {item for item, work in chosen.items() if work.form is Form.ASSERTIONS}
         self._cleanups, self._routing = ExitStack(), ExitStack()
         self._config.add_cleanup(self._cleanups.close)
         self._has_properties = bool(getattr(self._config.option, "xmlpath", None))
@@ -104,7 +106,11 @@ class Running:
     def _start_group(self, item: pytest.Item) -> None:
         work, execution = item.stash[WORK], self.execution
         items = self._unstarted.pop((work.group, work.form is Form.BODY), None)
-        if items is None or execution.runner.stop_reason:
+        if items is None:
+            return
+        if self._link:
+            self._link.wait_for_ordinary_tests()
+        if execution.runner.stop_reason:
             return
         if work.form is not Form.BODY:
             self._lacking_fixtures |= set_up_session_fixtures(item, items)
@@ -118,6 +124,8 @@ class Running:
         self._misses = max(self._misses, self._session.testsfailed)
         try:
             for subject in dict.fromkeys(subject for subject, _ in units):
+                if self._link and subject in execution.recorders:
+                    execution.recorders[subject].look_again()
                 execution.recorder(subject)
                 if self._link:
                     self._link.send_tallies()
@@ -130,7 +138,7 @@ class Running:
 
     def _on_over(self, job: Job) -> None:
         """The runner is ahead of pytest, so -x must be honoured here to save any money."""
-        most = self._config.option.maxfail
+        most = self._most_misses
         if most and job.record and outcomes.as_seen_by(job.record).passed is False:
             with self._misses_lock:
                 self._misses += 1
@@ -151,10 +159,14 @@ class Running:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
-        self, item: pytest.Item
+        self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if item in self._chosen and (job := self._job(item)):
+        if outcomes.FAILED_SUBTESTS in item.stash:
+            if report.failed and call.excinfo:
+                item.stash[outcomes.FAILED_SUBTESTS].append(call.excinfo.value)
+                vars(report)["cef_missed"] = True
+        elif item in self._chosen and (job := self._job(item)):
             # pytest keeps all three reports of each item to the end.
             if report.keywords == self._keywords:
                 report.keywords = self._keywords
@@ -190,8 +202,8 @@ class Running:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
-        """Session fixtures must outlive the last run."""
-        if nextitem is None:
+        self._unreached.discard(item)
+        if nextitem is None:  # session fixtures must outlive the last run
             if _TIMER in item.stash:
                 self._config.hook.pytest_timeout_cancel_timer(item=item)
             self.execution.settle()
@@ -205,7 +217,12 @@ class Running:
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         if self._link:
             self.execution.settle(functools.partial(self._link.send, "say"))
-            self._link.send_tallies(settled=True)
-            self.execution.close()
         else:
             self.execution.settle(terminal.write_line if terminal else lambda _: None)
+        for item in self._unreached:
+            job, work = self._job(item), self._chosen[item]
+            if job and job.record and outcomes.awaits_assertions(job.record, work.function):
+                self.execution.unchecked[work.subject] += 1
+        if self._link:
+            self._link.send_tallies(settled=True)
+            self.execution.close()

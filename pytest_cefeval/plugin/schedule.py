@@ -39,7 +39,13 @@ def schedule(session: pytest.Session, planner: Planner, problems: Problems) -> l
         widths = {"": setting.concurrency}
         if hasattr(config, "workerinput"):
             widths = _form_groups(chosen, planner, config.workerinput["workercount"], problems)
-            config.option.loadgroup = True
+            dist = config.workerinput["cefeval"]["dist"]
+            config.option.loadgroup = dist == "loadgroup"
+            if chosen and dist != "loadgroup":
+                problems.append(
+                    f"--dist {dist} cannot keep to the limits on concurrency and providers; "
+                    "use plain -n, or --dist loadgroup"
+                )
         problems.raise_if_any()
         said += [
             f"experiment {experiment_id} in {setting.opened.location}"

@@ -50,7 +50,7 @@ def _setting(config: pytest.Config, arguments: Arguments, problems: Problems) ->
     named_paths = [Path(each) for each in (*arguments.datasets, *arguments.suites) if "/" in each]
     starts = [*arguments.starts, *named_paths]
     project = Project.find(*starts, tolerated=problems)
-    if option.usepdb or option.trace or "pydevd" in sys.modules:
+    if _uses_pdb(config) or "pydevd" in sys.modules:
         slow = project.config.model_copy(update={"timeout_ms": _A_DEBUGGING_SESSION_MS})
         project = replace(project, config=slow)
     store_options = StoreOptions(option.cef_store, option.cef_endpoint)
@@ -80,7 +80,7 @@ def _options(config: pytest.Config, arguments: Arguments) -> Options:
         dataset_version=option.cef_dataset_version,
         expect_columns=option.cef_expect or (),
         repeats=_repeats(option.cef_repeats, arguments),
-        concurrency=1 if option.usepdb or option.trace else option.cef_concurrency,
+        concurrency=1 if _uses_pdb(config) else option.cef_concurrency,
         timeout_ms=option.cef_timeout_ms,
         jobs=option.cef_jobs,
         keep_repos=bool(option.cef_keep_repos),
@@ -92,6 +92,10 @@ def _options(config: pytest.Config, arguments: Arguments) -> Options:
         fail_on_regression=bool(option.cef_fail_on_regression),
         max_cost=option.cef_max_cost,
     )
+
+
+def _uses_pdb(config: pytest.Config) -> bool:
+    return bool(config.getoption("usepdb", False) or config.getoption("trace", False))
 
 
 def _repeats(given: int | None, arguments: Arguments) -> int | None:

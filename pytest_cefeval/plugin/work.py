@@ -49,5 +49,12 @@ class Work:
 WORK = pytest.StashKey[Work]()
 
 
+def most_misses(config: pytest.Config) -> int:
+    """How many misses stop the run, by `-x`, `--maxfail` or `--stepwise`; 0 if none do."""
+    if config.getoption("stepwise", False):
+        return 1 + bool(config.option.stepwise_skip)
+    return int(config.option.maxfail or 0)
+
+
 def usage_error(error: CefError) -> pytest.UsageError:
     return pytest.UsageError(printable(str(error)))

@@ -56,10 +56,11 @@ class Workflow:
 
     @property
     def target_name(self) -> str:
-        if not isinstance(self._named, str):
-            named = self._named if hasattr(self._named, "__qualname__") else type(self._named)
-            return f"{named.__module__}:{named.__qualname__}"
-        return public_form(self._named)
+        named = self._named.func if isinstance(self._named, functools.partial) else self._named
+        if isinstance(named, str):
+            return public_form(named)
+        named = named if hasattr(named, "__qualname__") else type(named)
+        return f"{named.__module__}:{named.__qualname__}"
 
     @functools.cached_property
     def result_fields(self) -> ResultFields | None:

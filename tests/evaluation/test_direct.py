@@ -1,6 +1,7 @@
 """`run_experiment`, the door from Python."""
 
 import asyncio
+import functools
 import subprocess
 import sys
 import threading
@@ -90,3 +91,14 @@ def test_it_does_not_import_pytest(project):
 @pytest.mark.parametrize("name", pytest_cefeval.__all__)
 def test_each_public_name_can_be_imported(name):
     assert getattr(pytest_cefeval, name) is not None
+
+
+def test_it_says_why_it_stopped_early(project):
+    with pytest.warns(UserWarning, match="5 not run: the budget cannot be kept"):
+        assert run_experiment("d", target=echo, concurrency=1, max_cost=1).status == "partial"
+
+
+def test_a_partial_is_known_by_its_function(project):
+    run_experiment("d", target=functools.partial(echo), experiment_id="e")
+    with pytest.raises(InputError, match="other settings: target"):
+        run_experiment("d", target=functools.partial(lambda input: {}), experiment_id="e")

@@ -13,24 +13,48 @@ def test_only_an_ordinary_failure_fails_the_build(evals, workers, body, code):
     assert "3 missed" in evals.run("tests", *workers).expect(code).out
 
 
-def test_ordinary_tests_run_first(evals):
-    evals.dataset(cases(2))
-    evals.write("z_test.py", "def test_it():\n    assert not open('calls.log').read()\n")
-    assert "3 passed" in evals.pytest("datasets/d.jsonl", "z_test.py").expect().out
-
-
-def test_an_ordinary_failure_with_x_spends_nothing(evals):
-    evals.dataset(cases(2))
-    evals.write("test_it.py", "def test_it():\n    assert False\n")
-    evals.run("-x", "test_it.py").expect(1)
-    assert (evals.calls(), evals.metas()) == ([], [])
+def write_slow_test(evals, then):
+    evals.write("z_test.py", f"import os, time\ndef test_it():\n    time.sleep(0.5)\n    {then}\n")
 
 
 @in_one_process_and_under_xdist
-def test_x_stops_new_runs_even_while_pytest_waits_for_an_earlier_one(evals, workers):
+def test_ordinary_tests_run_first(evals, workers):
+    evals.dataset(cases(2))
+    write_slow_test(evals, "assert not open('calls.log').read()")
+    assert "3 passed" in evals.pytest("datasets/d.jsonl", "z_test.py", *workers).expect().out
+
+
+@in_one_process_and_under_xdist
+@pytest.mark.parametrize(("stop", "code"), [("-x", 1), ("--sw", 2)])
+def test_an_ordinary_failure_that_stops_the_run_spends_nothing(evals, workers, stop, code):
+    evals.dataset(cases(2))
+    write_slow_test(evals, "assert False")
+    evals.run(stop, "z_test.py", *workers).expect(code)
+    assert (evals.calls(), evals.metas()) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("then", "code", "calls"), [("os._exit(1)", 1, 2), ("raise KeyboardInterrupt", 2, 0)]
+)
+def test_workers_do_not_wait_for_an_ordinary_test_that_never_ends(evals, then, code, calls):
+    evals.dataset(cases(2))
+    write_slow_test(evals, then)
+    evals.run("z_test.py", "-n", "2").expect(code)
+    assert len(evals.calls()) == calls
+
+
+def test_any_dist_mode_will_do_if_no_eval_runs(evals):
+    write_slow_test(evals, "pass")
+    args = ("--cef-concurrency=2", "-n2", "--dist=loadfile")
+    assert "1 passed" in evals.pytest(*args).expect().out
+
+
+@in_one_process_and_under_xdist
+@pytest.mark.parametrize("stop", ["-x", "--sw"])
+def test_x_stops_new_runs_even_while_pytest_waits_for_an_earlier_one(evals, workers, stop):
     slow = case("slow", wait_for_starts=2, sleep=1.5)
     evals.dataset([slow, case("wrong", miss=True, wait_for_starts=2), *cases(20)])
-    out = evals.run("-x", "--cef-concurrency", "2", *workers).expect().out
+    out = evals.run(stop, "--cef-concurrency", "2", *workers).expect().out
     assert sorted(evals.calls()) == sorted(evals.records()) == ["slow.1", "wrong.1"]
     assert evals.meta()["status"] == "partial"
     assert "resume with: pytest" in out
@@ -41,13 +65,11 @@ def test_x_under_xdist_leaves_no_ordinary_test_unrun(evals):
     evals.write(
         "test_it.py",
         """
-        import glob, time, pytest
+        import time, pytest
 
         @pytest.mark.xdist_group("one")
         @pytest.mark.parametrize("n", range(3))
         def test_it(n):
-            while not glob.glob(".cefeval/*/*/*/*/runs/*"):
-                time.sleep(0.01)
             time.sleep(0.2)
         """,
     )
@@ -149,3 +171,9 @@ def test_reports_are_copied_and_added_to_the_step_summary(evals):
     assert (evals.root / "out/r.html").read_bytes() == (stored / "report.html").read_bytes()
     assert (evals.root / "out/r.md").read_bytes() == (stored / "report.md").read_bytes()
     assert (stored / "report.md").read_text() in (evals.root / "step.md").read_text()
+
+
+def test_a_baseline_is_not_taken_for_one_with_a_longer_id(evals):
+    evals.dataset(cases(1))
+    evals.run("--cef-experiment", "v1.2").expect()
+    assert "baseline 'v1' is neither" in evals.run("--cef-baseline", "v1").expect(4).err

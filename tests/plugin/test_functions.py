@@ -233,3 +233,43 @@ def test_coverage_sees_the_targets_threads(evals):
     evals.dataset(cases(2))
     out = evals.run("--cef-target=small:run", "-p", "pytest_cov.plugin", "--cov=small").expect().out
     assert "100%" in next(line for line in out.splitlines() if line.startswith("small.py"))
+
+
+@in_one_process_and_under_xdist
+def test_runs_whose_assertions_were_not_reached_do_not_make_a_completed_experiment(evals, workers):
+    evals.dataset(cases(6, wait_for_starts=6))
+    write_tests(evals, "def test_it(cef_run):\n    assert False")
+    args = ("tests/test_it.py", "--cef-experiment=e", "--cef-concurrency=6", *workers)
+    out = evals.pytest(*args, "-x", "--cef-fail-under=0.5").expect(1).out
+    assert "tests were not reached" in out
+    assert "resume with: " in out
+    assert evals.meta()["status"] == "partial"
+    evals.pytest(*args).expect()
+    assert (evals.meta()["status"], evals.meta()["summary"]["failed"]) == ("completed", 6)
+    assert len(evals.calls()) == 6
+
+
+@pytest.mark.parametrize("fixture", ["cef_run", "cef_case"])
+def test_a_failed_subtest_is_a_miss(evals, fixture):
+    evals.dataset(cases(1))
+    check = "cef_case.check({'n': 1})" if fixture == "cef_case" else "pass"
+    body = f"    {check}\n    with subtests.test():\n        assert 1 > 2"
+    write_tests(evals, f"def test_it({fixture}, subtests):\n{body}")
+    assert "assert 1 > 2" in evals.pytest("tests/test_it.py").expect().out
+    assert evals.records()["c00.1"]["pass"] is False
+
+
+def test_any_parameter_can_be_part_of_an_experiments_id(evals):
+    evals.dataset(cases(1))
+    mark = "@pytest.mark.parametrize('prompt', ['1.5', '1-5', 'Say it. ' * 40, 'Say it. ' * 41])"
+    write_tests(evals, f"{mark}\ndef test_it(cef_case, prompt):\n    cef_case.check({{'n': 1}})")
+    evals.pytest("tests/test_it.py", "--cef-experiment=e").expect()
+    ids = {meta["id"] for meta in evals.metas()}
+    assert len(ids) == 4
+    assert {"e.test_it_1.5", "e.test_it_1-5"} < ids
+
+
+def test_a_second_dataset_mark_is_refused_and_not_ignored(evals):
+    evals.dataset(cases(1))
+    write_tests(evals, "@pytest.mark.cef_dataset('d')\n" * 2 + "def test_it(cef_run):\n    pass")
+    assert "takes one cef_dataset mark" in evals.pytest("tests/test_it.py").expect(4).err

@@ -67,7 +67,7 @@ def test_an_interrupt_saves_what_is_in_flight_and_prints_how_to_resume(
 
 def test_an_interrupt_gives_up_on_hung_runs_and_does_not_blame_killed_children(evals):
     evals.configure("interrupt-grace-ms = 500")
-    child = "open('child', 'w'); subprocess.run(['sleep', '3600'], check=True)"
+    child = "time.sleep(0.2); open('child', 'w'); subprocess.run(['sleep', '3600'], check=True)"
     evals.dataset([case("hung", hold=True), case("parent", do=child), case("done")])
     process = evals.start_run()
     evals.wait_for(calls=3, records=1)
@@ -183,3 +183,56 @@ def test_a_budget_stops_a_run_that_reports_no_cost(evals):
     out = evals.run("--cef-max-cost", "5", "--cef-concurrency", "1").expect().out
     assert "reported no cost" in out
     assert evals.calls() == ["c00.1"]
+
+
+def test_latest_resumes_each_experiment_of_the_last_run(evals):
+    evals.dataset(cases(2))
+    evals.dataset(cases(2), "other")
+    evals.pytest("--cef-dataset", "-k", "c00").expect()
+    evals.pytest("--cef-experiment", "latest", "--cef-dataset").expect()
+    assert [meta["status"] for meta in evals.metas()] == ["completed"] * 2
+    assert len(evals.calls()) == 4
+
+
+def test_the_resume_command_neither_shows_nor_drops_part_of_a_url(evals):
+    evals.dataset(cases(1))
+    out = evals.run("--cef-target=http://127.0.0.1:1/?key=hush", "--cef-max-cost=0").expect().out
+    assert f"resume with: the same command and --cef-experiment {evals.meta()['id']}" in out
+    assert "hush" not in out
+
+
+def test_a_worker_that_takes_over_from_a_dead_one_does_not_pay_again(evals, bucket):
+    """On S3, where an experiment with no given id is not looked at before each call."""
+    evals.dataset(cases(12))
+    evals.write(
+        "test_it.py",
+        """
+        import os, time, pytest
+
+        def wait_for(name):
+            while not os.path.exists(name):
+                time.sleep(0.01)
+
+        # One worker gets its lane while the other's is still queued, so is not told to shut down.
+        @pytest.mark.parametrize("n", range(4))
+        def test_ordinary(n):
+            open(f"ordinary{n}", "w")
+            if n == 1:
+                wait_for("ordinary2")
+                time.sleep(0.3)
+
+        @pytest.mark.cef_dataset("d")
+        def test_it(cef_run):
+            if cef_run.id == "c00":
+                open("begun", "w")
+                wait_for("dying")
+                time.sleep(0.1)
+            if cef_run.id == "c03" and not os.path.exists("dying"):
+                open("dying", "w")
+                os._exit(1)
+            if cef_run.id == "c01":
+                wait_for("begun")
+        """,
+    )
+    evals.pytest("test_it.py", "-n", "2", "--cef-concurrency=12", env=bucket.env).expect()
+    assert sorted(evals.calls()) == [f"c{number:02}.1" for number in range(12)]

@@ -206,3 +206,60 @@ def test_resuming_gets_past_a_target_that_kills_the_whole_process(evals):
         codes.append(evals.run("--cef-experiment", "e").code)
     assert codes == [-9, -9, -9, 0]
     assert (evals.meta()["summary"]["passed"], evals.meta()["summary"]["errors"]) == (6, 1)
+
+
+@pytest.mark.parametrize("concurrency", [1, 2])
+def test_what_a_timed_out_target_started_does_not_keep_the_process_alive(evals, concurrency):
+    pool = "import concurrent.futures as f; f.ThreadPoolExecutor().submit(time.sleep, 999).result()"
+    child = "import multiprocessing as m; p = m.Process(target=time.sleep, args=[999]); p.start()"
+    evals.dataset([case("pool", do=pool), case("child", do=f"{child}; p.join()")])
+    evals.run("--cef-timeout-ms=500", f"--cef-concurrency={concurrency}").expect()
+    assert [record["status"] for record in evals.records().values()] == ["timeout"] * 2
+
+
+def test_a_process_that_a_target_forks_has_the_usual_signal_handlers(evals):
+    fork = "pid = os.fork(); pid or (os.kill(os.getpid(), 15), time.sleep(5), os._exit(0))"
+    evals.dataset([case("a", do=f"{fork}; assert os.waitpid(pid, 0)[1] == 15")])
+    assert "1 passed" in evals.run("--cef-timeout-ms=5000").expect().out
+
+
+def test_a_dataset_outside_the_project_gets_its_session_fixtures(evals, tmp_path):
+    evals.dataset([case("a", do="os.environ['UP']")], "../../elsewhere/d")
+    evals.write(
+        "conftest.py",
+        """
+        import os, pytest
+
+        @pytest.fixture(scope="session", autouse=True)
+        def up():
+            os.environ["UP"] = "yes"
+        """,
+    )
+    assert "1 passed" in evals.pytest("--cef-dataset", tmp_path / "elsewhere/d.jsonl").expect().out
+
+
+def test_it_needs_none_of_pytests_optional_plugins(evals):
+    evals.dataset([case("a", do="print('hello')", miss=True)])
+    names = ("debugging", "capture", "junitxml", "cacheprovider", "logging", "warnings")
+    assert "1 missed" in evals.run(*(f"-pno:{name}" for name in names)).expect().out
+
+
+@pytest.mark.parametrize("when", ["setup", "call", "teardown"])
+def test_an_item_is_counted_once_whenever_its_worker_dies(evals, when):
+    evals.dataset([case("a", miss=True), case("b")])
+    evals.write(
+        "conftest.py",
+        f"""
+        import os, pytest
+
+        @pytest.hookimpl(wrapper=True)
+        def pytest_runtest_logreport(report):
+            yield
+            if report.when == "{when}" and "PYTEST_XDIST_WORKER" in os.environ:
+                if not os.path.exists("died"):
+                    open("died", "w")
+                    os._exit(9)
+        """,
+    )
+    assert "1 passed, 1 missed" in evals.run("-n", "1", "--junitxml=j.xml").expect().out
+    assert len(list(valid_junit((evals.root / "j.xml").read_bytes()).iter("testcase"))) == 2
