@@ -39,7 +39,7 @@ def validate(
     workflow: str | None,
     folder: Path | None,
 ) -> None:
-    """Check the config, targets, datasets and suites. Runs nothing."""
+    """Check the config, targets, datasets and suites. Calls no target or agent."""
     from pytest_cefeval.errors import InputError, Problems
     from pytest_cefeval.evaluation.options import Options
     from pytest_cefeval.evaluation.validation import Validation

@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any
 
-from pytest_cefeval.datasets.jsontext import read_json
+from pytest_cefeval.datasets.jsontext import TOO_DEEP, read_json
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,299})(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _DECIMAL_COMMA = re.compile(r"((?:[<>]=?\s*)?)(-?(?:0|[1-9][0-9]*)),([0-9]+)")
@@ -20,9 +20,9 @@ def expectation_in(text: str, separator: str) -> Any:
     if text[0] in "{[":
         try:
             return read_json(text.encode())[0]
-        except ValueError:
+        except ValueError as error:
             # `[urgent] call back` is text.
-            if _MEANT_AS_JSON.fullmatch(text):
+            if _MEANT_AS_JSON.fullmatch(text) or str(error) == TOO_DEEP:
                 raise
             return text
     if (word := text.lower()) in ("true", "false"):

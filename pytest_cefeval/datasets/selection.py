@@ -18,7 +18,7 @@ from pytest_cefeval.datasets.local import LocalDataset, check_workflow
 from pytest_cefeval.datasets.repository import Pin, StoredDataset
 from pytest_cefeval.datasets.versions import Snapshot, read_version
 from pytest_cefeval.errors import InputError, StoreError
-from pytest_cefeval.names import some_of
+from pytest_cefeval.names import counted, some_of
 
 # Marks a header that came from a header.json, so that deleting that file clears it.
 _MIRRORED = "mirrored"
@@ -189,7 +189,7 @@ class _LocalRun:
             if limits_of(self.header) != limits_of(self.snapshot.header):
                 notes.append(f"{self.dataset.name}: your header's limits apply, not the store's")
         return notes + [
-            f"{self.dataset.name}: {len(ids):,} case{'s' * (len(ids) != 1)} {what}: {some_of(ids)}"
+            f"{self.dataset.name}: {counted(len(ids), 'case')} {what}: {some_of(ids)}"
             for what, ids in named.items()
             if ids
         ]

@@ -115,7 +115,10 @@ class Finder:
         return results
 
     def series(self, names: Sequence[Named | Results]) -> list[Results]:
-        """Beside other experiments, `latest` is of the dataset that they ran."""
+        """Beside other experiments, `latest` is of the dataset that they ran.
+
+        As a baseline it is never the candidate itself, which would pass any gate.
+        """
         problems, found = Problems(), {}
         for at, named in enumerate(names):
             if isinstance(named, Results):
@@ -125,7 +128,11 @@ class Finder:
                     found[at] = self.results(named)
         problems.raise_if_any()
         if len(found) < len(names):
-            latest = self.results(self._latest(found[max(found)].meta if found else None))
+            candidate = found.get(len(names) - 1)
+            like = found[max(found)].meta if found else None
+            latest = self.results(self._latest(like, but=candidate.meta.id if candidate else None))
+            if names[0] == latest.meta.id and not candidate:
+                raise InputError(f"latest is {names[0]} itself, so there is nothing to compare")
             found = dict.fromkeys(range(len(names)), latest) | found
         return list(found.values())
 
@@ -144,12 +151,15 @@ class Finder:
             hint = migration_hint(self.opened.store)
             raise InputError(f"{self.opened.location}: {error}{hint}") from None
 
-    def _latest(self, like: Experiment | None) -> Experiment:
+    def _latest(self, like: Experiment | None, but: str | None = None) -> Experiment:
         scope, dataset = self.scope(), self.dataset
         if like:
             scope, dataset = scope or scope_of(like), dataset or like.dataset
         metas = [m for m in self._listed(scope, dataset) if not like or m.subject == like.subject]
+        metas = [meta for meta in metas if meta.id != but]
         completed = [meta for meta in metas if meta.status == "completed"]
+        if but and not completed:
+            raise InputError(f"no other completed experiment of {dataset} to compare {but} with")
         latest = completed[-1] if completed else self._find(LATEST, scope, dataset)
         if metas and metas[-1] is not latest:
             self.warn(f"latest is {latest.id}, since {metas[-1].id} is {metas[-1].status}")

@@ -34,6 +34,8 @@ class Validation:
     ) -> None:
         """The datasets and suites of those names or paths, or else all."""
         project = Project.find(tolerated=self.problems)
+        if options.datasets_folder and not options.datasets_folder.is_dir():
+            self.problems.append(f"{options.datasets_folder}: no such folder")
         # If the store cannot be opened, the default one lets the rest be checked.
         opened = open_store(StoreOptions(str(project.root / DEFAULT_FOLDER)), None, project.root)
         with self.problems.gather():
@@ -76,5 +78,6 @@ class Validation:
 
     def _check_suite(self, planner: Planner, path: Path) -> None:
         suite = planner.suite(path)
+        suite.rehearse()
         self.warnings += suite.warnings
         self.suites.append({"name": suite.name, "cells": len(suite.units)})

@@ -126,3 +126,9 @@ def test_a_cell_that_runs_again_keeps_both_runs_files(sandbox):
     printed = {path.parent.name: path.read_text() for path in kept}
     assert printed == {"a1": "first\n", "a2": "second\n"}
     assert [record["attempt"] for record in sandbox.records().values()] == [2]
+
+
+def test_validate_finds_a_misspelt_weight_as_a_run_would(sandbox):
+    write_project(sandbox, "touch $2/ran", weights="claen = 1")
+    assert "did you mean 'clean'" in sandbox.cefeval("validate").expect(4).err
+    assert not (sandbox.root / "ran").exists()

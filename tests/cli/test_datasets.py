@@ -97,3 +97,10 @@ def test_from_python_a_store_may_be_named_as_on_the_command_line(project, monkey
     push_dataset(".cefeval", "wf", "tickets.csv", cut="first")
     for store in (None, project.root / ".cefeval"):
         assert [entry.note for entry in version_history(store, "wf", "tickets")] == ["first"]
+
+
+def test_validate_does_not_take_the_store_for_a_mistyped_folder(project):
+    project.cefeval("push", "tickets.csv").expect()
+    assert (
+        "dataset: no such folder" in project.cefeval("validate", "--dir", "dataset").expect(4).err
+    )

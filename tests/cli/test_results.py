@@ -98,6 +98,14 @@ def test_compare_and_its_gates(project):
     assert "is partial (1 of 8 runs)" in json.loads(cut_short.out)["failedGates"][0]
 
 
+def test_latest_is_not_compared_with_itself(project):
+    assert project.cefeval("compare", "latest", "bad", "--json").json()["baselineId"] == "good"
+    assert "no other completed" in project.cefeval("compare", "latest", "other").expect(4).err
+    # The run that was to be gated, "part", was cut short.
+    gated = project.cefeval("compare", "bad", "latest", "--fail-on-regression")
+    assert "latest is bad itself" in gated.expect(4).err
+
+
 def test_compare_names_every_problem(project):
     refused = project.cefeval("compare", "godo", "missing.json").expect(4)
     assert "did you mean 'good'" in refused.err

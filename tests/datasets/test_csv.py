@@ -118,6 +118,7 @@ def test_a_number_is_stored_in_both_forms(load):
         ("a;expected.x\nhi;1,234\n", ":2: expected.x: the comma in '1,234' could mark decimals"),
         ('a,expected.x\nhi,"{""$gte"": }"\n', ":2: expected.x: not valid JSON"),
         ('a,expected.x\nhi,"{""$gt"": 1}"\n', "unknown matcher"),
+        pytest.param("a,expected.x\nhi," + "[" * 150 + "]" * 150, "nested deeper", id="deep"),
         ("a,expect.x\nhi,1\n", "did you mean expected.x"),
         ("a,expected\nhi,1\n", "name the field too"),
         ("a,Expected.Kind\nhi,1\n", "letter case matters"),

@@ -156,9 +156,26 @@ def test_a_fixture_is_mined_from_any_repo_and_verified(example, tmp_path):
     repo = materialize(fixture, tmp_path / "w").repo
     assert run_git(repo, "rev-parse", "HEAD:") == run_git(source, "rev-parse", "base:")
     assert "already exists" in example.cefeval(*mine).expect(4).err
+    assert (
+        "no commit 'bsae'" in example.cefeval("mine", source, "bsae..", "--id", "y").expect(4).err
+    )
     toml = fixture.dir / "fixture.toml"
     toml.write_text(toml.read_text().replace('"new", ', ""))
     assert (
         "new is changed but in no group"
         in example.cefeval("verify", "--dir", "mined").expect(1).out
+    )
+
+
+def test_a_fixture_is_mined_from_a_worktree_of_a_shallow_clone(example, tmp_path):
+    script = """
+        git init -q source; cd source; git config user.name A; git config user.email a@b.invalid
+        for n in 1 2 3; do echo $n > $n; git add -A; git commit -qm "feat: $n"; done
+        git clone -q --depth 2 "file://$PWD" ../shallow; git -C ../shallow worktree add -q ../tree
+    """
+    subprocess.run(
+        ["sh", "-ec", script], cwd=tmp_path, env={"PATH": os.environ["PATH"]}, check=True
+    )
+    assert (
+        "feat: 3" in example.cefeval("mine", tmp_path / "tree", "HEAD~..", "--id", "x").expect().out
     )

@@ -143,6 +143,14 @@ def test_many_labels_give_the_commonest_mix_ups(show):
     assert table(page, "Confusion: label") == [["l5", "l6", "2"], ["l7", "l8", "1"]]
 
 
+@pytest.mark.parametrize("width", [360, 1200])
+def test_long_labels_leave_the_counts_in_sight(show, width):
+    labels = [f"balance_not_updated_after_cheque_or_cash_deposit_{n}" for n in range(20)]
+    page = show(html(tickets(60, {5}, labels=labels)), viewport={"width": width, "height": 700})
+    scroller = card(page, "Confusion: label").locator(".scroll")
+    assert scroller.evaluate("box => box.scrollWidth - box.clientWidth") == 0
+
+
 def test_bands_and_free_text_are_not_categories():
     cases = [Case(f"c{n}", n, {"n": f">= {n % 2}", "text": f"reply {n}"}) for n in range(20)]
     assert b"Confusion" not in html(scored(cases, lambda case: {"n": 0, "text": "no"}))

@@ -31,7 +31,7 @@ def test_each_run_is_a_test_case_with_its_own_time():
     assert list(cases) == ["a[1]", "b[1]", "c[1]", "d[1]", "a[2]"]
     assert (cases["a[1]"].get("time"), len(cases["a[1]"]), len(cases["d[1]"])) == ("1.235", 0, 0)
     assert cases["a[2]"].find("failure").get("message") == 'label: expected "x", got "y"'
-    assert cases["b[1]"].find("error").text == "failed: ValueError: no\nmore"
+    assert cases["b[1]"].find("error").text == "failed: ValueError: no\n| more"
     assert cases["c[1]"].find("error").get("type") == "timeout"
     assert {
         "a[1]:score.tone": "pass 0.75",

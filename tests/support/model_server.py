@@ -97,8 +97,9 @@ class Model(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         events = PROTOCOLS.get(self.path.partition("?")[0])
         step = self.next_step(body) if events else {"status": 404}
-        with self.server.log.open("a") as log:
-            print(json.dumps({"step": step, "request": body}), file=log)
+        # In one write, since requests come side by side.
+        with self.server.log.open("ab", buffering=0) as log:
+            log.write(json.dumps({"step": step, "request": body}).encode() + b"\n")
         if step.get("hang"):
             threading.Event().wait()
         self.send_response(step.get("status", 200))

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from pytest_cefeval import Group, InputError, materialize, run_git
+from pytest_cefeval import CefError, Group, InputError, materialize, run_git
 from tasks.git_commit.grading import grade, read_commits, read_status
 
 FULL_MARKS = ("countMatch", "groupingScore", "treeClean", "onMain", "convMsgs", "typeMatch")
@@ -19,16 +19,13 @@ def mine_fixture(repo, revisions, folder, history, description=""):
         raise InputError(f"{revisions!r} is not a range of the form BASE..TIP")
     if folder.exists():
         raise InputError(f"{folder} already exists")
-    base, tip = (
-        run_git(repo, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}").strip()
-        for name in (start, end or "HEAD")
-    )
+    top = run_git(repo, "rev-parse", "--path-format=absolute", "--git-common-dir").strip()
+    base, tip = find_commit(repo, start), find_commit(repo, end or "HEAD")
     if run_git(repo, "rev-list", "--max-count=1", f"{tip}..{base}"):
         raise InputError(f"{start} is not an ancestor of {end or 'HEAD'}")
     with tempfile.TemporaryDirectory() as temporary:
         # A clone, so that the repo's own config shapes no patch and nothing is written to it.
         clone, made = Path(temporary, "clone"), Path(temporary, "fixture")
-        top = run_git(repo, "rev-parse", "--absolute-git-dir").strip()
         run_git(temporary, "clone", "--quiet", "--bare", "--shared", top, clone)
         groups = find_groups(clone, base, tip)
         if not groups:
@@ -42,6 +39,14 @@ def mine_fixture(repo, revisions, folder, history, description=""):
         )
         shutil.copytree(made, folder)
     return groups
+
+
+def find_commit(repo, name):
+    try:
+        found = run_git(repo, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+    except CefError:
+        raise InputError(f"{repo} has no commit {name!r}") from None
+    return found.strip()
 
 
 def find_groups(repo, base, tip):

@@ -120,7 +120,7 @@ def _commonest(key: str, labels: list[str], tally: Confusion) -> Markup:
     ]
     note = f"The commonest of {counted(len(wrong), 'mix-up')} among {len(labels):,} labels."
     table = Table(f"Confusion: {key}", ["expected", "actual", "runs"], rows, 2, note)
-    return parts.table_card(table)
+    return parts.table_card(table, wide=True, kind="mix-ups")
 
 
 def usage_cards(runs: Sequence[RunRecord]) -> list[Markup]:

@@ -90,13 +90,13 @@ def heading(text: object, kind: str = "") -> Markup:
     return fill('<th class="{}">{}</th>', kind, text)
 
 
-def table_card(table: Table, wide: bool = False) -> Markup:
+def table_card(table: Table, wide: bool = False, kind: str = "") -> Markup:
     if not table.rows:
         return NOTHING
     kinds = ["text" if at < table.text_columns else "" for at in range(len(table.headers))]
     rows = (map(_cell, row, kinds) for row in table.rows)
     headers = list(map(heading, table.headers, kinds))
-    return card(table.title, grid(headers, rows), table.note, wide)
+    return card(table.title, grid(headers, rows, kind), table.note, wide)
 
 
 def _cell(cell: Cell, kind: str) -> Markup:
