@@ -71,7 +71,5 @@ class CredentialCache:
 
 def _is_owner_only(path: Path) -> bool:
     """Keys in a file that others could read or write are not used."""
-    if os.name == "nt":
-        return True
     status = path.stat()
     return status.st_uid == os.getuid() and not status.st_mode & (stat.S_IRWXG | stat.S_IRWXO)

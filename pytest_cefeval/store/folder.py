@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pytest_cefeval.errors import StoreError
 from pytest_cefeval.store.keys import checked, is_key
 
-_READ = os.O_RDONLY | getattr(os, "O_BINARY", 0)
-_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _FIRST_READ_BYTES = 32 * 1024
 _ABANDONED_AFTER_S = 24 * 3600
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
@@ -54,7 +53,7 @@ class FolderStore:
 
     def get(self, key: str) -> bytes | None:
         try:
-            descriptor = os.open(self._base + checked(key), _READ)
+            descriptor = os.open(self._base + checked(key), os.O_RDONLY)
             try:
                 data = os.read(descriptor, _FIRST_READ_BYTES)
                 if len(data) < _FIRST_READ_BYTES:

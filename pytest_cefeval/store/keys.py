@@ -1,12 +1,11 @@
 """Which keys a store accepts. The rule is the same for all, so that any can be copied to any."""
 
-import os
 import re
 
 from pytest_cefeval.errors import StoreError
 
 # Segments that start with a dot are the store's own; the rule also shuts out `.` and `..`.
-_FORBIDDEN = r"/\\\x00\ud800-\udfff" + (":" if os.name == "nt" else "")
+_FORBIDDEN = r"/\\\x00\ud800-\udfff"
 _SEGMENT = rf"[^.{_FORBIDDEN}][^{_FORBIDDEN}]*+"
 is_key = re.compile(rf"{_SEGMENT}(?:/{_SEGMENT})*+").fullmatch
 

@@ -16,7 +16,6 @@ from pytest_cefeval.store.settings import GATEWAY, StoreOptions, setting
 __all__ = ["DEFAULT_FOLDER", "OpenedStore", "StoreOptions", "adopt_store", "open_store"]
 
 DEFAULT_FOLDER = ".cefeval"
-# Two letters or more, since one is a Windows drive.
 _URL = re.compile(r"[a-z][a-z0-9+.-]+:/", re.IGNORECASE)
 
 
