@@ -26,6 +26,10 @@ class Interrupts:
                 raise KeyboardInterrupt
             self.hurry = True
 
+    def hold_off(self) -> None:
+        """Only the summary is left to write, so it takes two more Ctrl-Cs to break in."""
+        self.seen, self.hurry = True, False
+
     @contextlib.contextmanager
     def handled(self) -> Iterator[None]:
         on_main = threading.current_thread() is threading.main_thread()

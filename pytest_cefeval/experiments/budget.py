@@ -33,7 +33,7 @@ class Budget:
 
     def add(self, record: RunRecord) -> None:
         if record.status == "completed" and record.metrics.cost is None and not record.fault:
-            self._costless = record.case_id
+            self._costless = self._costless or record.case_id
         if record.spent:
             key = f"{self._prefix}{record.attempt}-{self._writer}"
             with self._lock, contextlib.suppress(StoreError):
@@ -43,8 +43,8 @@ class Budget:
     def reason_to_stop(self) -> str | None:
         if self._costless:
             return f"the budget cannot be kept: the run of {self._costless} reported no cost"
-        if (spent := self._spent()) >= self._limit - _ROUNDING:
-            return f"the budget of ${self._limit:g} is used up (${spent:.6g} spent)"
+        if self._spent() >= self._limit - _ROUNDING:
+            return f"the budget of ${self._limit:g} is used up"
         return None
 
     def _spent(self) -> float:

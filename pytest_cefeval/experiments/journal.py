@@ -26,6 +26,10 @@ class Suspicion(enum.IntEnum):
     PROVEN = 3
 
 
+# The system's locks belong to a process, so they do not keep two of its own runners apart.
+_held_here: dict[int, "Journal"] = {}
+
+
 class Journal:
     def __init__(self, folder: Path, experiment_prefix: str, session: str) -> None:
         self._path = folder / hashlib.sha256(experiment_prefix.encode()).hexdigest()[:24]
@@ -45,11 +49,14 @@ class Journal:
             fcntl.lockf(self._file, fcntl.LOCK_UN, 1, 0)
 
     def try_lock(self, key: str) -> int | None:
-        """What to pass to `unlock`, or None if another process has the run."""
+        """What to pass to `unlock`, or None if another runner has the run."""
         byte = 1 + int.from_bytes(hashlib.blake2s(key.encode(), digest_size=7).digest())
+        if _held_here.setdefault(byte, self) is not self:
+            return None
         try:
             fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
         except (BlockingIOError, PermissionError):
+            del _held_here[byte]
             return None
         return byte
 
@@ -57,6 +64,7 @@ class Journal:
         if self._file < 0:
             return
         fcntl.lockf(self._file, fcntl.LOCK_UN, 1, byte)
+        _held_here.pop(byte, None)
 
     def started(self, key: str, *, alone: bool) -> None:
         self._append(f"{'!' if alone else '+'}{self._session}", key)
@@ -90,6 +98,9 @@ class Journal:
         # A call that was given up on may still come back, and must not write to a reused number.
         file, self._file = self._file, -1
         os.close(file)
+        for byte, holder in _held_here.copy().items():
+            if holder is self:
+                _held_here.pop(byte, None)
         if completed:
             with contextlib.suppress(OSError):
                 self._path.unlink()

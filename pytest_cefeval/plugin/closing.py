@@ -74,8 +74,8 @@ class Closing:
                 for key, begun in list(xml.node_reporters.items()):
                     if key[1] is vars(report)["node"] and not begun.attrs:
                         xml.node_reporters_ordered.remove(xml.node_reporters.pop(key))
-        if self.controller and self._session.shouldfail:
-            self.controller.stop_workers(str(self._session.shouldfail))
+        if self.controller and (reason := self._session.shouldfail or self._session.shouldstop):
+            self.controller.stop_workers(str(reason))
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         # --stepwise, and xdist for --maxfail, raise a subclass of KeyboardInterrupt.

@@ -158,4 +158,5 @@ class Controller:
         while self._unsettled and time.monotonic() < deadline:
             self._speak_for_workers()
             time.sleep(0.01)
+        self.interrupts.hold_off()
         return [tally for tallies in list(self._tallies.values()) for tally in tallies]

@@ -37,7 +37,8 @@ def route_printing(streams: Iterable[TextIO], cleanups: ExitStack) -> None:
     show = warnings._showwarnmsg  # type: ignore[attr-defined]
 
     def show_warning(warning: Any) -> None:
-        if job := _ahead_of_pytest():
+        # Once it is over, this is a `cef_run` test's body, which may be using `pytest.warns`.
+        if (job := _ahead_of_pytest()) and not job.is_over:
             job.print(f"{warning.category.__name__}: {warning.message}\n")
         else:
             show(warning)

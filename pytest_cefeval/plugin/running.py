@@ -219,6 +219,7 @@ class Running:
             self.execution.settle(functools.partial(self._link.send, "say"))
         else:
             self.execution.settle(terminal.write_line if terminal else lambda _: None)
+        self.execution.interrupts.hold_off()
         for item in self._unreached:
             job, work = self._job(item), self._chosen[item]
             if job and job.record and outcomes.awaits_assertions(job.record, work.function):

@@ -1,6 +1,7 @@
 """A URL and headers from config, and the secrets in them."""
 
 import base64
+import hashlib
 import json
 import os
 import re
@@ -79,6 +80,9 @@ class Endpoint:
         self.path, self.query = parts.path or "/", parts.query
         pairs = parse_qsl(parts.query)
         self._query_values = [value for _, value in pairs]
+        # Tells `?model=a` from `?model=b` without showing either. Credentials may be rotated.
+        lasting = sorted(pair for pair in pairs if not _NAMES_A_CREDENTIAL.search(pair[0]))
+        self.query_digest = hashlib.sha256(json.dumps(lasting).encode()).hexdigest()[:8]
         self._secrets.add(parts.query)
         self._secrets.update(
             value

@@ -20,8 +20,8 @@ class HttpTarget:
     ) -> None:
         """Raises InputError, naming `place`, for a bad URL or header or an unset variable."""
         self._poster = Poster(Endpoint(url, headers, place), pool_size)
-        # The URL without its credentials and query: the only form to print or store.
-        self.address = self._poster.endpoint.address
+        # What a resume must not change, besides the URL up to its query.
+        self.settings = {"targetQueryDigest": self._poster.endpoint.query_digest}
 
     def perform(
         self, input: Any, context: RunContext, call_timeout_s: float, cancelled: threading.Event

@@ -77,6 +77,7 @@ class DatasetSubject(Subject):
         return {
             "workflowVersion": self._workflow.version,
             "target": None if self.function else self._workflow.target_name,
+            **getattr(self.target, "settings", {}),
             "repeats": self._repeats,
             "scorers": list(self._grader.names),
             "resultFields": self._result_fields,

@@ -5,6 +5,8 @@ import functools
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -102,3 +104,17 @@ def test_a_partial_is_known_by_its_function(project):
     run_experiment("d", target=functools.partial(echo), experiment_id="e")
     with pytest.raises(InputError, match="other settings: target"):
         run_experiment("d", target=functools.partial(lambda input: {}), experiment_id="e")
+
+
+def test_two_threads_on_one_experiment_share_the_work(project):
+    calls = []
+
+    def slow(input, context):
+        calls.append(context.case_id)
+        time.sleep(0.2)
+        return input
+
+    with ThreadPoolExecutor() as pool:
+        both = [pool.submit(run_experiment, "d", target=slow, experiment_id="e") for _ in range(2)]
+    assert [each.result().summary.runs for each in both] == [6, 6]
+    assert len(calls) == 6

@@ -273,3 +273,10 @@ def test_a_second_dataset_mark_is_refused_and_not_ignored(evals):
     evals.dataset(cases(1))
     write_tests(evals, "@pytest.mark.cef_dataset('d')\n" * 2 + "def test_it(cef_run):\n    pass")
     assert "takes one cef_dataset mark" in evals.pytest("tests/test_it.py").expect(4).err
+
+
+def test_a_body_that_asserts_on_a_run_can_catch_warnings(evals):
+    evals.dataset(cases(1))
+    body = "    with pytest.warns(UserWarning):\n        __import__('warnings').warn('old')"
+    write_tests(evals, f"def test_it(cef_run):\n{body}")
+    assert "1 passed" in evals.pytest("tests/test_it.py").expect().out

@@ -204,6 +204,7 @@ def test_the_resume_command_neither_shows_nor_drops_part_of_a_url(evals):
 def test_a_worker_that_takes_over_from_a_dead_one_does_not_pay_again(evals, bucket):
     """On S3, where an experiment with no given id is not looked at before each call."""
     evals.dataset(cases(12))
+    evals.write("conftest.py", "def pytest_handlecrashitem():\n    open('down', 'w')\n")
     evals.write(
         "test_it.py",
         """
@@ -225,8 +226,7 @@ def test_a_worker_that_takes_over_from_a_dead_one_does_not_pay_again(evals, buck
         def test_it(cef_run):
             if cef_run.id == "c00":
                 open("begun", "w")
-                wait_for("dying")
-                time.sleep(0.1)
+                wait_for("down")
             if cef_run.id == "c03" and not os.path.exists("dying"):
                 open("dying", "w")
                 os._exit(1)
@@ -236,3 +236,30 @@ def test_a_worker_that_takes_over_from_a_dead_one_does_not_pay_again(evals, buck
     )
     evals.pytest("test_it.py", "-n", "2", "--cef-concurrency=12", env=bucket.env).expect()
     assert sorted(evals.calls()) == [f"c{number:02}.1" for number in range(12)]
+
+
+@in_one_process_and_under_xdist
+def test_a_late_interrupt_does_not_cost_the_summary(evals, workers):
+    evals.dataset(cases(2))
+    evals.write(
+        "conftest.py",
+        """
+        import os, signal, pytest
+
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_terminal_summary():
+            signal.raise_signal(signal.SIGINT)
+        """,
+    )
+    assert "2 of 2 runs passed" in evals.run(*workers).expect().out
+
+
+def test_a_resume_allows_a_new_key_in_the_url_but_no_other_change(evals):
+    evals.dataset(cases(1))
+
+    def run(query):
+        return evals.run(*NAMED, "--cef-max-cost=0", f"--cef-target=http://127.0.0.1:1/?{query}")
+
+    run("model=a&key=old").expect()
+    run("model=a&key=new").expect()
+    assert "other settings: targetQueryDigest" in run("model=b&key=new").expect(4).err
