@@ -1,6 +1,5 @@
 """Commands that run evals, which they do by calling pytest."""
 
-import json
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -66,7 +65,7 @@ def _spelled(flag: Flag, value: Any) -> list[str]:
 def _call_pytest(invocation: Invocation, args: list[str], options: dict[str, Any]) -> None:
     import pytest
 
-    from pytest_cefeval.plugin.host import Host
+    from pytest_cefeval.plugin.host import QUIET, Host
 
     store = invocation.store_options
     options |= {"store": store.location, "endpoint": store.endpoint}
@@ -76,13 +75,10 @@ def _call_pytest(invocation: Invocation, args: list[str], options: dict[str, Any
         if value:
             os.environ[variable] = value
     host = Host(invocation.tasks)
-    with os.fdopen(os.dup(1), "w") as stdout:
-        if invocation.as_json:
-            os.dup2(2, 1)  # whatever pytest or a target prints must stay out of the JSON
-        code = pytest.main(args, plugins=[host])
-        sys.stdout.flush()
-        if invocation.as_json and host.results is not None:
-            print(json.dumps(host.results, indent=2), file=stdout)
+    with invocation.running_project_code():
+        code = pytest.main([*args, QUIET], plugins=[host])
+    if host.results is not None:
+        invocation.output(host.results, ())
     sys.exit(int(code))
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pytest_cefeval.datasets.api import opened_store
 from pytest_cefeval.errors import StoreError
 from pytest_cefeval.evaluation.conclusion import Conclusion, conclude_execution
 from pytest_cefeval.evaluation.execution import Execution
@@ -19,7 +20,6 @@ from pytest_cefeval.experiments.subject import Subject
 from pytest_cefeval.garbage import seldom_collected
 from pytest_cefeval.project import Project
 from pytest_cefeval.scoring.result_fields import ResultFields
-from pytest_cefeval.store.opening import OpenedStore, StoreOptions, adopt_store, open_store
 from pytest_cefeval.store.protocol import EvalStore
 from pytest_cefeval.workflows.workflow import WorkflowChoice
 
@@ -95,13 +95,6 @@ def run_from_python(
         advice = "`cefeval upload`, or a resume, delivers them"
         warnings.warn(f"{waiting:,} files wait in the local spool; {advice}", stacklevel=4)
     return conclusion.published[0].results.meta
-
-
-def opened_store(store: EvalStore | str | Path | None, project: Project) -> OpenedStore:
-    if store is None or isinstance(store, str | Path):
-        location = None if store is None else str(store)
-        return open_store(StoreOptions(location), project.config.store, project.root)
-    return adopt_store(store, project.root)
 
 
 def run_subject(

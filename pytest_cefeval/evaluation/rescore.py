@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pytest_cefeval.datasets.api import opened_store
 from pytest_cefeval.datasets.selection import Selection
 from pytest_cefeval.errors import CefError, InputError
-from pytest_cefeval.evaluation.direct import Progress, opened_store, run_from_python
+from pytest_cefeval.evaluation.direct import Progress, run_from_python
 from pytest_cefeval.evaluation.options import Options
 from pytest_cefeval.evaluation.planning import Planner
 from pytest_cefeval.evaluation.setting import Setting

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pytest_cefeval.datasets.local import dataset_name, find_datasets
+from pytest_cefeval.datasets.local import FILE_SUFFIXES, dataset_name, find_datasets
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.evaluation.setting import Setting
 from pytest_cefeval.names import name_problem, suggestion
 from pytest_cefeval.store.bulk import children
-
-DATASET_SUFFIXES = (".jsonl", ".csv")
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ class Sources:
     def all(self) -> list[Source]:
         if found := self.local or self._stored:
             return found
-        raise InputError(f"there are no datasets in {self._places()}")
+        raise InputError(f"there are no datasets in {self._places()}{self._migration_hint()}")
 
     def find(
         self, typed: str | Path, workflow_id: str | None = None, *, ask_store: bool = True
@@ -71,12 +69,13 @@ class Sources:
             # A bare name may also be a Python package's, as in `triage/`.
             if path.is_file() or (path / "cases").is_dir() or (path.is_dir() and "/" in str(typed)):
                 return self._at(path, workflow_id)
-        if isinstance(typed, Path) or "/" in typed or typed.lower().endswith(DATASET_SUFFIXES):
+        if isinstance(typed, Path) or "/" in typed or typed.lower().endswith(FILE_SUFFIXES):
             raise InputError(f"{typed}: no such dataset file or folder")
         stored = self._stored if ask_store else []
         if named := [source for source in stored if source.name == typed]:
             return self._only(named, workflow_id)
         hint = suggestion(typed, [source.name for source in (*self.local, *stored)])
+        hint = hint or (self._migration_hint() if ask_store else "")
         raise InputError(f"no dataset {typed!r} in {self._places()}{hint}")
 
     def _at(self, path: Path, workflow_id: str | None) -> Source:
@@ -99,6 +98,11 @@ class Sources:
                 f"Name one of {workflows} with --cef-workflow"
             )
         return chosen[0]
+
+    def _migration_hint(self) -> str:
+        from pytest_cefeval.datasets.migration import migration_hint
+
+        return migration_hint(self._setting.opened.store)
 
     def _places(self) -> str:
         folders = dict.fromkeys(map(str, self.folders.values()))

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_cefeval.errors import StoreError
 from pytest_cefeval.experiments.attempts import claim_attempt, open_attempt
@@ -153,9 +153,12 @@ class Recorder:
             self.clipped.add(key)
         return kept
 
+    def _is_at_hand(self, key: str) -> bool:
+        return key in self.records and key not in self.clipped and key not in self._recorded_before
+
     def read_whole(self, key: str) -> bytes:
         """Asks the store only if it must: the record may be needed while the store is away."""
-        if key in self.records and key not in self.clipped and key not in self._recorded_before:
+        if self._is_at_hand(key):
             return self.records[key].encode()
         data = self.unsaved.get(key) or self.store.get(key)
         if data is None:
@@ -164,13 +167,15 @@ class Recorder:
 
     def add_score(self, key: str, score: Score) -> RunRecord:
         """Add a score to a saved run, keeping any keys that we do not know."""
-        data = self.read_whole(key)
-        record, stored = decode_run(key, data), json.loads(data)
-        record.scores.append(score)
-        record.passed = verdict(record.scores)
-        ours = json.loads(record.encode())
-        stored["scores"] = [*stored.get("scores", []), ours["scores"][-1]]
-        stored["pass"] = record.passed
-        data = json.dumps(stored, ensure_ascii=False, separators=(",", ":")).encode()
+        before = None if self._is_at_hand(key) else self.read_whole(key)
+        record = self.records[key] if before is None else decode_run(key, before)
+        scores = [*record.scores, score]
+        record = replace(record, scores=scores, passed=verdict(scores))
+        data = record.encode()
+        if before is not None:
+            stored = json.loads(before)
+            stored["scores"] = [*stored.get("scores", []), json.loads(data)["scores"][-1]]
+            stored["pass"] = record.passed
+            data = json.dumps(stored, ensure_ascii=False, separators=(",", ":")).encode()
         self.store.put(key, data)
         return self._remember(key, record, data)

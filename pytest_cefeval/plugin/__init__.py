@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_cefeval.flags import FLAGS
-from pytest_cefeval.plugin.arguments import ALL, Arguments
+from pytest_cefeval.plugin.arguments import ALL, Arguments, respelled
 
 if TYPE_CHECKING:
     from pytest_cefeval.plugin.collection import Collection
@@ -32,6 +32,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
             action = "append" if flag.repeatable else "store"
             settings = {"action": action, "metavar": flag.metavar, "type": flag.parse}
         group.addoption(f"--cef-{flag.name}", help=flag.help, **settings)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    if words := respelled(config):
+        return pytest.main(words, plugins=config.invocation_params.plugins)
+    return None
 
 
 def pytest_configure(config: pytest.Config) -> None:

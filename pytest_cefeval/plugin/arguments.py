@@ -6,15 +6,42 @@ from pathlib import Path
 
 import pytest
 
+from pytest_cefeval.flags import FLAGS
+
 # What a bare --cef-dataset stands for.
 ALL = "*"
 DATA_SUFFIXES = (".jsonl", ".csv", ".json", ".toml")
+_TAKE_A_VALUE = {"--cef-dataset", *(f"--cef-{flag.name}" for flag in FLAGS if flag.metavar)}
 _COLLECT_IS_ON = re.compile(rb"\bcollect\s*=\s*true")
 _MARKED = re.compile(rb"\bcef_(?:dataset|suite|run|case)\b")
 
 
 def has_marked_tests(path: Path) -> bool:
     return path.suffix == ".py" and path.is_file() and bool(_MARKED.search(path.read_bytes()))
+
+
+def _is_elsewhere(path: Path, here: Path) -> bool:
+    return os.path.exists(path) and not Path(os.path.normpath(path)).is_relative_to(here)
+
+
+def respelled(config: pytest.Config) -> list[str] | None:
+    """The arguments as `--cef-x=PATH`, if a path elsewhere has led pytest away from the project.
+
+    pytest picks its root and its own config before it knows our options, and so takes a value in
+    a separate word for a test path.
+    """
+    here, words = config.invocation_params.dir, list[str]()
+    for word in map(str, config.invocation_params.args):
+        if words and words[-1] in _TAKE_A_VALUE and _is_elsewhere(here / word, here):
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    if len(words) == len(config.invocation_params.args):
+        return None
+    if config.inipath is None:
+        return words
+    in_a_project = any((folder / "pyproject.toml").is_file() for folder in (here, *here.parents))
+    return words if in_a_project and not here.is_relative_to(config.inipath.parent) else None
 
 
 class Arguments:

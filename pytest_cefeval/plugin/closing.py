@@ -13,7 +13,7 @@ from pytest_cefeval.errors import CefError
 from pytest_cefeval.evaluation.conclusion import Conclusion, conclude_execution, conclude_workers
 from pytest_cefeval.evaluation.copies import experiments_json, write_copies
 from pytest_cefeval.evaluation.setting import Setting
-from pytest_cefeval.plugin.host import host_of
+from pytest_cefeval.plugin.host import QUIET, host_of
 from pytest_cefeval.plugin.running import Running
 from pytest_cefeval.plugin.work import WORK
 from pytest_cefeval.reports.markdown import add_to_step_summary
@@ -158,7 +158,7 @@ class Closing:
                 return f"the same command and {shlex.join(option)}"
             if skip_next or name == option[0]:
                 skip_next = not (skip_next or equals)
-            else:
+            elif word != QUIET:
                 words.append(word)
         end = words.index("--") if "--" in words else len(words)
         return shlex.join([*words[:end], *option, *words[end:]])

@@ -12,7 +12,6 @@ from pytest_cefeval.evaluation.sources import Source
 from pytest_cefeval.plugin.arguments import has_marked_tests
 from pytest_cefeval.plugin.marks import parametrize, tagged, work_of_function
 from pytest_cefeval.plugin.nodes import (
-    PROJECT_NODE,
     CaseFile,
     EvalFile,
     EvalFolder,
@@ -86,8 +85,6 @@ class Collection:
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
-        if isinstance(collector, pytest.Directory) and collector.path == self._project.root:
-            self._config.stash[PROJECT_NODE] = collector
         if isinstance(collector, pytest.Session):
             for origin in self._wanted.choices:
                 if isinstance(origin, Source) and origin.path is None:

@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 from _pytest.fixtures import TopRequest
 
-from pytest_cefeval.plugin.nodes import PROJECT_NODE, EvalItem
+from pytest_cefeval.plugin.nodes import EvalItem
 
 Definitions = Mapping[str, Sequence[pytest.FixtureDef[Any]]]
 
@@ -28,10 +28,7 @@ def set_up_session_fixtures(
 
 def _info(item: Any) -> Any:
     if not hasattr(item, "_fixtureinfo"):
-        # A dataset that lies outside the project still needs what its conftest sets up.
-        project = item.config.stash.get(PROJECT_NODE, item)
-        node = item if project in item.iter_parents() else project
-        item._fixtureinfo = item.session._fixturemanager.getfixtureinfo(node, None, None)
+        item._fixtureinfo = item.session._fixturemanager.getfixtureinfo(item, None, None)
     return item._fixtureinfo
 
 

@@ -8,6 +8,9 @@ import pytest
 if TYPE_CHECKING:
     from pytest_cefeval.agents.tasks import TaskRegistry
 
+# The command has imported this package already, which pytest would warn of for each module.
+QUIET = "-Wignore:Module already imported so cannot be rewritten; pytest_cefeval"
+
 
 @dataclass(eq=False)
 class Host:

@@ -11,9 +11,6 @@ import pytest
 
 from pytest_cefeval.plugin.work import WORK, Work
 
-# The collector of the folder that holds the config, if pytest came by it.
-PROJECT_NODE = pytest.StashKey[pytest.Collector]()
-
 
 def node_path(config: pytest.Config, path: Path) -> str:
     """Unlike pytest's own ids, this leads to the file even if it is outside the root directory."""

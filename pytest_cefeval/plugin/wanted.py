@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_cefeval.datasets.local import FILE_SUFFIXES
 from pytest_cefeval.errors import Problems
 from pytest_cefeval.evaluation.planning import Planner
-from pytest_cefeval.evaluation.sources import DATASET_SUFFIXES, Source
+from pytest_cefeval.evaluation.sources import Source
 from pytest_cefeval.plugin.arguments import ALL, Arguments
 
 # A dataset, or a suite's file.
@@ -101,7 +102,7 @@ class Wanted:
             is_listed = any(source.path == folder for source in self._sources.local)
             has_cases = path.name == "cases" and self.arguments.has_options
             return self._sources.find(folder) if is_listed or has_cases else None
-        if path.suffix.lower() in DATASET_SUFFIXES:
+        if path.suffix.lower() in FILE_SUFFIXES:
             return self._sources.find(path)
         is_suite = path.suffix == ".toml" and path.name != "pyproject.toml"
         return path if is_suite and b"models" in path.read_bytes() else None

@@ -14,6 +14,14 @@ def test_run_passes_options_on_and_prints_only_json(evals):
     assert "2 passed" in finished.err
 
 
+def test_run_is_quiet_when_pytest_finds_the_plugin_by_itself(evals):
+    evals.dataset(cases(1))
+    del evals.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"], evals.env["PYTEST_PLUGINS"]
+    text = evals.cefeval("run", "d", "--max-cost=0").expect().text
+    assert "resume with: " in text
+    assert "rewritten" not in text
+
+
 def test_run_exits_as_pytest_does(evals):
     evals.dataset(cases(1, miss=True))
     evals.cefeval("run", "d").expect(0)

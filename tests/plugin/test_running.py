@@ -223,8 +223,10 @@ def test_a_process_that_a_target_forks_has_the_usual_signal_handlers(evals):
     assert "1 passed" in evals.run("--cef-timeout-ms=5000").expect().out
 
 
-def test_a_dataset_outside_the_project_gets_its_session_fixtures(evals, tmp_path):
+@in_one_process_and_under_xdist
+def test_a_dataset_elsewhere_runs_with_the_projects_own_config_and_fixtures(evals, workers):
     evals.dataset([case("a", do="os.environ['UP']")], "../../elsewhere/d")
+    evals.write("pytest.ini", "[pytest]\naddopts = --cef-repeats=2\n")
     evals.write(
         "conftest.py",
         """
@@ -235,7 +237,9 @@ def test_a_dataset_outside_the_project_gets_its_session_fixtures(evals, tmp_path
             os.environ["UP"] = "yes"
         """,
     )
-    assert "1 passed" in evals.pytest("--cef-dataset", tmp_path / "elsewhere/d.jsonl").expect().out
+    args = ("--cef-dataset", "../elsewhere/d.jsonl", *workers)
+    assert "2 passed" in evals.pytest(*args).expect().out
+    assert not (evals.root.parent / ".pytest_cache").exists()
 
 
 def test_it_needs_none_of_pytests_optional_plugins(evals):

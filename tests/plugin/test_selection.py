@@ -155,3 +155,9 @@ def test_an_older_version_and_a_dataset_with_no_local_copy_run_from_the_store(ev
     evals.run().expect()
     assert evals.calls() == ["gone.1", "a.1"]
     assert [meta["datasetVersion"] for meta in evals.metas()] == [1, 2, 1, 2]
+
+
+@pytest.mark.parametrize("named", [(), ("d",)])
+def test_a_store_in_the_first_layout_asks_to_be_migrated(evals, named):
+    evals.write(".cefeval/evals/datasets/d/header.json", {"name": "d"})
+    assert "cefeval migrate" in evals.pytest("--cef-dataset", *named).expect(4).err
