@@ -1,4 +1,4 @@
-"""A large run makes millions of long-lived objects, and collecting among them took 15% of it."""
+"""A large run keeps most of what it makes, so frequent garbage collection is time wasted."""
 
 import contextlib
 import gc

@@ -54,3 +54,9 @@ def test_every_option_and_public_name_is_documented():
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_readme(sandbox):
+    *_, compared = run_page(sandbox, "README.md")
+    assert "inconclusive" in compared.out.lower()
+    assert [meta["status"] for meta in sandbox.metas()] == ["completed"] * 2

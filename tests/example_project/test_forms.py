@@ -1,17 +1,11 @@
 """Each way of running that the example shows."""
 
-import shutil
-
 import pytest
-
-from tests.support.tools import REPO
 
 
 @pytest.fixture
 def example(sandbox):
-    junk = shutil.ignore_patterns(".cefeval", "__pycache__", ".pytest_cache")
-    shutil.copytree(REPO / "example_project", sandbox.root, ignore=junk, dirs_exist_ok=True)
-    return sandbox
+    return sandbox.copy_example()
 
 
 def test_plain_pytest_runs_only_the_ordinary_test(example):

@@ -13,9 +13,7 @@ from tests.support.tools import REPO
 
 @pytest.fixture
 def example(sandbox):
-    skipped = shutil.ignore_patterns(".*", "__pycache__", "tests")
-    shutil.copytree(REPO / "example_project", sandbox.root, ignore=skipped, dirs_exist_ok=True)
-    return sandbox
+    return sandbox.copy_example("tests")
 
 
 def commands(title):

@@ -3,7 +3,7 @@
 A block whose first line is a comment that names a file (`# tests/test_x.py`) is written to that
 file; a TOML block is added to the end of it. A ```json block takes its file name from the last
 `code span` before it. `run_page` then runs each line of each ```sh block, in order, and each
-```python block that names no file. ```text blocks are output, and are left alone.
+```python block that names no file. ```text and ```console blocks are left alone.
 """
 
 import re
@@ -39,5 +39,5 @@ def run_page(sandbox, page, *, replace=None, env=None):
                 program, *args = shlex.split(line, comments=True)
                 ran.append(getattr(sandbox, program)(*args, env=env).expect())
         else:
-            assert language == "text", f"{page}: a {language} block must name its file"
+            assert language in ("text", "console"), f"{page}: a {language} block must name its file"
     return ran

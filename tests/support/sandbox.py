@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +12,8 @@ import time
 from dataclasses import dataclass
 
 import pytest
+
+from tests.support.tools import REPO
 
 
 @dataclass
@@ -58,6 +61,11 @@ class Sandbox:
             content = textwrap.dedent(content).lstrip("\n").encode()
         path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
         return path
+
+    def copy_example(self, *left_out):
+        skipped = shutil.ignore_patterns(".*", "__pycache__", *left_out)
+        shutil.copytree(REPO / "example_project", self.root, ignore=skipped, dirs_exist_ok=True)
+        return self
 
     def start(self, module, *args, cwd=".", env=None):
         process = subprocess.Popen(
