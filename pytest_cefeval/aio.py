@@ -3,7 +3,7 @@
 import inspect
 import queue
 import threading
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -14,6 +14,8 @@ _BLOCKED_AFTER_S = 1.0
 
 _lock = threading.Lock()
 _loop: "AbstractEventLoop | None" = None
+# The loop keeps only weak references to its tasks.
+_spawned: "set[Task[None]]" = set()
 
 
 class Overdue(Exception):
@@ -41,11 +43,22 @@ def resolve(value: Awaitable[T] | T, timeout_s: float | None = None) -> T:
         loop.call_soon_threadsafe(lambda: tasks[0].cancel())
         if not isinstance(stopped, queue.Empty):
             raise
-        _abandon_if_blocked(loop)
+        abandon_if_blocked(loop)
         raise Overdue from None
     if error is not None:
         raise error
     return result  # type: ignore[no-any-return]
+
+
+def spawn(work: Coroutine[Any, Any, None]) -> None:
+    """Start `work`, and do not wait for it."""
+    loop = _running_loop()
+
+    def start() -> None:
+        _spawned.add(task := loop.create_task(work))
+        task.add_done_callback(_spawned.discard)
+
+    loop.call_soon_threadsafe(start)
 
 
 def _running_loop() -> "AbstractEventLoop":
@@ -58,7 +71,7 @@ def _running_loop() -> "AbstractEventLoop":
         return _loop
 
 
-def _abandon_if_blocked(loop: "AbstractEventLoop") -> None:
+def abandon_if_blocked(loop: "AbstractEventLoop") -> None:
     """Async code that blocks for good must not take all later work down with it."""
     global _loop
     responded = threading.Event()

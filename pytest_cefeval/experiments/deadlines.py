@@ -27,15 +27,15 @@ class Deadlines:
         self._closed = threading.Event()
         threading.Thread(target=self._watch, name="cefeval-deadlines", daemon=True).start()
 
-    def within(self, seconds: float, work: Callable[[], T], take_over: Callable[[], None]) -> T:
-        """Do `work` on this thread. If it overruns, `take_over` is called on the watcher's."""
+    def watch(self, seconds: float, take_over: Callable[[], None]) -> object:
+        """`take_over` is called on the watcher's thread, unless the result is released in time."""
         token = object()
         self._pending[token] = (time.monotonic() + seconds, take_over)
-        try:
-            return work()
-        finally:
-            if self._pending.pop(token, None) is None:
-                raise Replaced
+        return token
+
+    def release(self, token: object) -> None:
+        if self._pending.pop(token, None) is None:
+            raise Replaced
 
     def within_on_main_thread(self, seconds: float, work: Callable[[], T]) -> T:
         """The main thread cannot be left behind, so a signal breaks it out of the work."""

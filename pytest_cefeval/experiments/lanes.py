@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 
+from pytest_cefeval.experiments.crowding import Bench
 from pytest_cefeval.experiments.journal import Suspicion
 from pytest_cefeval.experiments.keys import run_key
 from pytest_cefeval.experiments.recorder import Recorder
@@ -18,6 +19,7 @@ class Job:
     """A unit of an experiment, and what became of it."""
 
     __slots__ = (
+        "call_s",
         "is_over",
         "key",
         "not_run",
@@ -34,6 +36,7 @@ class Job:
         self.recorder, self.unit, self.key = recorder, unit, run_key(recorder.prefix, unit)
         self.suspicion = Suspicion.NONE
         self.printed = ""
+        self.call_s = 0.0
         self.is_over = self.replayed = False
         # True for a job in no lane, which runs on the thread that waits for it.
         self.runs_here = False
@@ -71,6 +74,13 @@ class Lane:
         self._alone = deque(job for job in in_order if job.suspicion >= Suspicion.STRONG)
         self.slots = self._slots_left = max(1, min(width, len(self._together)))
         self._lock = threading.Lock()
+        recorders = {job.recorder for job in self.jobs}
+        # With a remote store, every slot has its own requests to wait for.
+        self.bench = Bench() if all(each.is_local for each in recorders) else None
+        # Whether its slots can be coroutines, which must never block.
+        self.fits_on_loop = not self._alone and all(
+            each.is_local and each.subject.fits_on_loop and not each.budget for each in recorders
+        )
 
     def take(self) -> Job | None:
         """The slot's next job. None tells it to end; the last slot runs the suspects, alone."""

@@ -52,6 +52,7 @@ class Recorder:
         self.subject, self.id, self._recording = subject, experiment_id, recording
         self.prefix = prefix_in(subject.scope, experiment_id)
         self.store, opened = recording.store, recording.opened
+        self.is_local = opened.is_local
         # Every run that this process called or replayed, in brief, by key.
         self.records: dict[str, RunRecord] = {}
         self.clipped: set[str] = set()

@@ -1,59 +1,23 @@
-"""Runs lanes of jobs on threads, ahead of whoever waits for their records."""
+"""Runs lanes of jobs, ahead of whoever waits for their records."""
 
+import functools
 import queue
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
-from pytest_cefeval.clock import timestamp
-from pytest_cefeval.experiments.deadlines import Deadlines, Overran, Replaced
-from pytest_cefeval.experiments.journal import Suspicion
-from pytest_cefeval.experiments.keys import context_prefix
+from pytest_cefeval.aio import spawn
+from pytest_cefeval.experiments.calls import PaidCall
+from pytest_cefeval.experiments.crowding import RightOfWay
+from pytest_cefeval.experiments.deadlines import Deadlines, Replaced
 from pytest_cefeval.experiments.lanes import Job, Lane, current_job
 from pytest_cefeval.experiments.recorder import NotRunnable
 from pytest_cefeval.experiments.records import RunRecord
-from pytest_cefeval.experiments.subject import CutShort
 
-T = TypeVar("T")
-KILLED_ITS_PROCESS = "the process died each time that this ran, the last time with nothing else"
 _POLL_S = 0.02
-_HEAR_SIGNAL_S = 0.1
 # Time for agents to be ended and their cost read, once runs are cancelled.
 _CANCEL_S = 20
-
-
-class _Late(BaseException):
-    def __init__(self, record: RunRecord) -> None:
-        self.record = record
-
-
-class _Call:
-    """A job while it is being paid for. `lane` is None if it runs on the waiting thread."""
-
-    def __init__(self, runner: "Runner", job: Job, lane: Lane | None, lock: int) -> None:
-        self.runner, self.job, self.lane, self.lock = runner, job, lane, lock
-        self.unit = unit = job.unit
-        self.experiment_id, self.attempt = job.recorder.id, job.recorder.attempt
-        prefix = context_prefix(self.experiment_id)
-        self.context = f"{prefix}{unit.case_id}-{unit.repeat}-a{self.attempt}"
-        self.cancelled = runner.cancelled
-        self.contended = lane is not None and lane.width > 1
-        self.started_at = timestamp()
-
-    def attach(self, name: str, data: bytes) -> None:
-        recorder = self.job.recorder
-        recorder.store.put(f"{recorder.prefix}artifacts/{name}", data)
-
-    def within(self, seconds: float, work: Callable[[], T], late: Callable[[], RunRecord]) -> T:
-        runner, lane = self.runner, self.lane
-        if lane is not None:
-            return runner.deadlines.within(seconds, work, lambda: runner.add_slot(lane, self, late))
-        try:
-            return runner.deadlines.within_on_main_thread(seconds, work)
-        except Overran:
-            raise _Late(late()) from None
 
 
 class Runner:
@@ -73,11 +37,12 @@ class Runner:
         self._lock = threading.Lock()
         self._waiting_providers: deque[Lane] = deque()
         self._running_providers: list[Lane] = []
-        self._in_flight: set[_Call] = set()
+        self.calls: set[PaidCall] = set()
         self._awaited: Job | None = None
         # A queue, since unlike an event it may be used from a signal handler.
         self._wake = queue.SimpleQueue[None]()
         self._fault: BaseException | None = None
+        self._right_of_way = RightOfWay()
 
     def start(self, lanes: Iterable[Lane]) -> None:
         for lane in lanes:
@@ -90,6 +55,8 @@ class Runner:
     def wait(self, job: Job) -> None:
         if job.runs_here:
             self._run_here(job)
+        else:
+            self._right_of_way.give_way()
         self._awaited = job
         while not (job.is_over or self.interrupted):
             self._wake.get()
@@ -103,8 +70,8 @@ class Runner:
         thread = threading.current_thread()
         was_daemon, vars(thread)["_daemonic"] = thread.daemon, True
         try:
-            while not (job.is_over or self._try(job, None)):
-                time.sleep(_POLL_S)
+            while not job.is_over:
+                self._take_turn(job, None)
         finally:
             vars(thread)["_daemonic"] = was_daemon
             current_job.set(None)
@@ -120,22 +87,22 @@ class Runner:
 
     @property
     def in_flight(self) -> int:
-        return len(self._in_flight)
+        return len(self.calls)
 
     def drain(self, seconds: float | None = None) -> None:
-        self._wait_while(lambda: self._in_flight, seconds)
+        self._wait_while(lambda: self.calls, seconds)
 
     def cancel_agents(self) -> None:
         self.cancelled.set()
         self._wait_while(
-            lambda: any(call.lane and call.lane.for_provider for call in self._in_flight.copy()),
+            lambda: any(call.lane and call.lane.for_provider for call in self.calls.copy()),
             _CANCEL_S,
         )
 
     def close(self) -> None:
         """Give up on whatever is still in flight."""
         self.deadlines.close()
-        for call in self._in_flight.copy():
+        for call in self.calls.copy():
             call.job.not_run = "begun, but given up on before it had a result"
             call.job.recorder.journal.ended(call.job.key)
 
@@ -147,7 +114,10 @@ class Runner:
 
     def _open(self, lane: Lane) -> None:
         for _ in range(lane.slots):
-            self.add_slot(lane)
+            if lane.fits_on_loop:
+                spawn(self._work_on_loop(lane))
+            else:
+                self.add_slot(lane)
 
     def _admit_providers(self) -> None:
         with self._lock:
@@ -158,109 +128,95 @@ class Runner:
                 self._open(running[-1])
 
     def add_slot(
-        self, lane: Lane, overdue: _Call | None = None, late: Callable[[], RunRecord] | None = None
+        self, lane: Lane, job: Job | None = None, finish: Callable[[], None] | None = None
     ) -> None:
-        """A new slot; if it replaces one that overran, it first records that."""
+        """A slot on a new thread. One that takes over from another first finishes its job."""
 
         def work() -> None:
-            job = overdue.job if overdue else lane.take()
-            while job:
-                try:
-                    if overdue and late and job is overdue.job:
-                        self._complete(overdue, late)
-                    elif not self._try(job, lane):
-                        lane.put_back(job)
-                        time.sleep(_POLL_S / 10)
-                except Replaced:
+            if job and finish:
+                self._carry_out(job, finish)
+            while taken := lane.take():
+                if not self._carry_out(taken, functools.partial(self._take_turn, taken, lane)):
                     return
-                except BaseException as error:
-                    self._fault = self._fault or error
-                    self.stop("an internal error stopped the run")
-                    self._end(job, not_run=self.stop_reason)
-                job = lane.take()
+                if lane.bench:
+                    lane.bench.note(taken.call_s)
+                    lane.bench.wait_until_needed()
             self._admit_providers()
 
         # Daemons, so that a target that hangs cannot keep the process from exiting.
         threading.Thread(target=work, name="cefeval-slot", daemon=True).start()
 
-    def _try(self, job: Job, lane: Lane | None) -> bool:
-        """Replay the job or call it. False if another process is calling it just now."""
-        if self.stop_reason:
-            return self._end(job, not_run=self.stop_reason)
-        recorder = job.recorder
-        lock = recorder.journal.try_lock(job.key)
-        if lock is None:
-            return False
+    async def _work_on_loop(self, lane: Lane) -> None:
+        """A slot with no thread to switch to and from. Whatever could block, it hands to one."""
+        while job := lane.take():
+            try:
+                call = self._admit(job, lane)
+                if call is None:  # a stretch of replays would hold up the calls in flight
+                    if not job.is_over:
+                        lane.put_back(job)
+                    return self.add_slot(lane)
+                if not call.begin():
+                    return call.hand_over(call.execute)
+                record = await job.recorder.subject.execute_on_loop(call)
+                produce = functools.partial(_itself, record)
+                if record.status != "completed":
+                    return call.hand_over(produce)
+                call.complete(produce)
+            except Replaced:
+                return
+            except BaseException as error:
+                self._fail(job, error)
+
+    def _carry_out(self, job: Job, step: Callable[[], None]) -> bool:
+        """False if the step overran, so that another thread has the slot now."""
         try:
-            record = recorder.recorded(job.key)
-            not_run = recorder.budget.reason_to_stop() if recorder.budget and not record else None
-        except NotRunnable as error:
-            record, not_run = None, str(error)
-        if record or not_run:
-            job.replayed = record is not None
-            recorder.journal.unlock(lock)
-            return self._end(job, record, not_run)
-        call = _Call(self, job, lane, lock)
-        self._complete(call, lambda: self._execute(call))
+            step()
+        except Replaced:
+            return False
+        except BaseException as error:
+            self._fail(job, error)
         return True
 
-    def _execute(self, call: _Call) -> RunRecord:
-        job = call.job
-        self._in_flight.add(call)
-        if self.stop_reason:  # checked after joining `_in_flight`, so that `drain` misses no call
-            raise CutShort
-        if job.suspicion is Suspicion.PROVEN:
-            return job.recorder.subject.failure(job.unit, KILLED_ITS_PROCESS)
-        job.recorder.journal.started(job.key, alone=job.suspicion is Suspicion.STRONG)
-        current_job.set(job)
-        try:
-            return job.recorder.subject.execute(call)
-        except _Late as late:
-            return late.record
+    def _fail(self, job: Job, error: BaseException) -> None:
+        self._fault = self._fault or error
+        self.stop("an internal error stopped the run")
+        self.calls.difference_update([call for call in self.calls.copy() if call.job is job])
+        self.end(job, not_run=self.stop_reason)
 
-    def _complete(self, call: _Call, produce: Callable[[], RunRecord]) -> None:
-        job, recorder = call.job, call.job.recorder
-        saved, replaced = None, False
-        try:
-            record = produce()
-            if record.status == "failed" and self._was_interrupted(record):
-                raise CutShort(record)
-            saved = recorder.save(job.key, self._stamped(record, call))
-        except CutShort as cut:
-            if cut.record:
-                recorder.save_cut_short(job.key, self._stamped(cut.record, call))
-        except Replaced:
-            replaced = True
-            raise
-        finally:
-            if not replaced:
-                recorder.journal.ended(job.key)
-                recorder.journal.unlock(call.lock)
-                if recorder.unsaved:
-                    self.stop("records can no longer be saved")
-                if saved:
-                    self._end(job, saved)
-                self._in_flight.discard(call)
-        if not saved:
-            self._end(job, not_run=self.stop_reason or "it was cut short")
+    def _take_turn(self, job: Job, lane: Lane | None) -> None:
+        if call := self._admit(job, lane):
+            call.complete(call.execute)
+        elif not job.is_over:
+            if lane:
+                lane.put_back(job)
+            time.sleep(_POLL_S / 10)
 
-    def _was_interrupted(self, failed: RunRecord) -> bool:
-        """Ctrl-C ends a target's child processes too, and maybe before our main thread hears it."""
-        took_s = (failed.metrics.duration_ms or 0) / 1000
-        if took_s > _POLL_S:
-            self._wait_while(lambda: not self.interrupted, min(took_s / 2, _HEAR_SIGNAL_S))
-        return self.interrupted
+    def _admit(self, job: Job, lane: Lane | None) -> PaidCall | None:
+        """None if the job has ended without a call, or another process is calling it just now."""
+        recorder = job.recorder
+        if self.stop_reason:
+            self.end(job, not_run=self.stop_reason)
+        elif (lock := recorder.journal.try_lock(job.key)) is not None:
+            try:
+                record, budget = recorder.recorded(job.key), recorder.budget
+                not_run = budget.reason_to_stop() if budget and not record else None
+            except NotRunnable as error:
+                record, not_run = None, str(error)
+            if not (record or not_run):
+                return PaidCall(self, job, lane, lock)
+            job.replayed = record is not None
+            recorder.journal.unlock(lock)
+            self.end(job, record, not_run)
+        return None
 
-    @staticmethod
-    def _stamped(record: RunRecord, call: _Call) -> RunRecord:
-        record.attempt, record.context = call.attempt, call.context
-        record.started_at, record.finished_at = call.started_at, timestamp()
-        return record
-
-    def _end(self, job: Job, record: RunRecord | None = None, not_run: str | None = None) -> bool:
+    def end(self, job: Job, record: RunRecord | None = None, not_run: str | None = None) -> None:
         job.record, job.not_run = record, not_run
         self._on_over(job)
         job.is_over = True
+        self._right_of_way.runs_ended += 1
         if self._awaited is job:
             self._wake.put(None)
-        return True
+
+
+def _itself(record: RunRecord) -> RunRecord:
+    return record

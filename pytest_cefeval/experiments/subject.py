@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -28,7 +28,7 @@ class Provider:
 
 
 class Call(Protocol):
-    """One unit being run, on a thread of its own."""
+    """One unit being run."""
 
     unit: Unit
     experiment_id: str
@@ -44,6 +44,11 @@ class Call(Protocol):
 
     def within(self, seconds: float, work: Callable[[], T], late: Callable[[], RunRecord]) -> T:
         """Do `work`. If it overruns, `late()` becomes the record and this never returns."""
+
+    async def within_on_loop(
+        self, seconds: float, work: Awaitable[T], late: Callable[[], RunRecord]
+    ) -> T:
+        """The same, for `execute_on_loop`."""
 
 
 class CutShort(BaseException):
@@ -80,6 +85,15 @@ class Subject(ABC):
     @abstractmethod
     def execute(self, call: Call) -> RunRecord:
         """Run and score one unit. The runner fills in the record's attempt, context and times."""
+
+    @property
+    def fits_on_loop(self) -> bool:
+        """Whether a unit can be run and scored without blocking."""
+        return False
+
+    async def execute_on_loop(self, call: Call) -> RunRecord:
+        """`execute`, for a subject that fits on the event loop."""
+        raise NotImplementedError
 
     def failure(self, unit: Unit, error: str) -> RunRecord:
         """The record of a unit that could not be run at all."""

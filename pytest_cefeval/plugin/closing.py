@@ -15,6 +15,7 @@ from pytest_cefeval.evaluation.copies import experiments_json, write_copies
 from pytest_cefeval.evaluation.setting import Setting
 from pytest_cefeval.plugin.host import QUIET, host_of
 from pytest_cefeval.plugin.running import Running
+from pytest_cefeval.plugin.startup import spare_surviving_objects
 from pytest_cefeval.plugin.work import WORK
 from pytest_cefeval.reports.markdown import add_to_step_summary
 from pytest_cefeval.reports.terminal import Line
@@ -96,6 +97,8 @@ class Closing:
             self._conclusion = conclude_execution(running.execution)
         else:
             return
+        if self._conclusion.published:
+            spare_surviving_objects()
         session.exitstatus = self._exit_code(session)
         published, option = self._conclusion.published, self._config.option
         host_of(self._config).results = experiments_json(published)

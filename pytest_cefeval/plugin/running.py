@@ -22,7 +22,7 @@ from pytest_cefeval.plugin.fixtures import set_up_session_fixtures
 from pytest_cefeval.plugin.link import WorkerLink
 from pytest_cefeval.plugin.nodes import EvalItem
 from pytest_cefeval.plugin.printing import route_printing
-from pytest_cefeval.plugin.startup import spare_collected_objects
+from pytest_cefeval.plugin.startup import spare_surviving_objects
 from pytest_cefeval.plugin.work import WORK, Form, Work, most_misses, usage_error
 from pytest_cefeval.text import printable
 
@@ -75,7 +75,7 @@ class Running:
         try:
             if self._chosen:
                 self.execution.setting.opened.check_writable()
-                spare_collected_objects()
+                spare_surviving_objects()
             return (yield)
         except CefError as error:
             raise usage_error(error) from None

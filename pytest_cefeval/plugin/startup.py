@@ -29,6 +29,7 @@ def speed_up(config: pytest.Config) -> None:
     cleanups.callback(sys.meta_path.remove, _Unrewritten)
 
 
-def spare_collected_objects() -> None:
-    """Modules, cases and items live to the end; each full collection would walk them in vain."""
+def spare_surviving_objects() -> None:
+    """Cases, items and reports live to the end; each full collection would walk them in vain."""
+    gc.collect(1)
     gc.freeze()

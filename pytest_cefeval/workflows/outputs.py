@@ -60,7 +60,11 @@ class _Copier:
             if kind is dict:
                 members = {}
                 for key, member in value.items():
-                    members[self._key(key)] = self.copy(member, depth + 1)
+                    if type(key) is str and key.isascii():
+                        self.room -= len(key) + 3
+                    else:
+                        key = self._key(key)
+                    members[key] = self.copy(member, depth + 1)
                 return members
             if kind is list or kind is tuple:
                 elements = []

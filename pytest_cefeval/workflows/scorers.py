@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from pydantic_core import to_json
+
 from pytest_cefeval.cases import Case
 from pytest_cefeval.experiments.records import RunRecord
 from pytest_cefeval.names import some_of
@@ -61,6 +63,11 @@ class Grader:
     @property
     def judge_name(self) -> str | None:
         return f"{RUBRIC_KEY}:{self.judge.config.model}" if self.judge else None
+
+    def may_wait(self, cases: Iterable[Case]) -> bool:
+        """Whether grading could block: on a scorer, the judge or a slow pattern."""
+        has_pattern = (b'"$regex"' in to_json(case.expected) for case in cases)
+        return bool(self.scorers or self.judge) or any(has_pattern)
 
     def problems(self, cases: Iterable[Case]) -> list[str]:
         """Why these cases cannot be graded."""

@@ -1,12 +1,13 @@
 """A dataset on a workflow version, as units of work."""
 
 import contextlib
+import functools
 import math
 import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from pydantic_core import from_json, to_json
 
@@ -19,11 +20,13 @@ from pytest_cefeval.text import clip
 from pytest_cefeval.workflows.outputs import json_output
 from pytest_cefeval.workflows.scorers import Grader
 from pytest_cefeval.workflows.targets import (
+    FunctionTarget,
     Outcome,
     RunContext,
     Target,
     TargetError,
     TargetTimeout,
+    as_outcome,
 )
 from pytest_cefeval.workflows.workflow import Workflow
 
@@ -52,7 +55,7 @@ class DatasetSubject(Subject):
         self.cases = {case.id: case for case in selection.cases}
         self.units = units_of(selection, repeats)
         self._selection, self._workflow = selection, workflow
-        self._repeats, self._timeout_ms = repeats, timeout_ms
+        self._repeats, self._timeout_ms, self._limit_s = repeats, timeout_ms, timeout_ms / 1000
         self._frozen: Frozen | None = None
         problems, result_fields = Problems(), None
         with problems.gather():
@@ -72,6 +75,11 @@ class DatasetSubject(Subject):
         problems.raise_if_any()
         self._result_fields = result_fields
         self.warnings = [*selection.notes, *self._grader.warnings(selection.cases)]
+
+    @property
+    def fits_on_loop(self) -> bool:
+        is_async = isinstance(self.target, FunctionTarget) and self.target.keeps_time
+        return is_async and not self._grader.may_wait(self.cases.values())
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -108,49 +116,52 @@ class DatasetSubject(Subject):
         return self._graded(self._record(unit, "failed", error))
 
     def execute(self, call: Call) -> RunRecord:
-        limit_s = self._timeout_ms / 1000
         if getattr(self.target, "keeps_time", False):
-            record = self._perform(call, limit_s)
+            record = self._perform(call)
         else:
-            record = call.within(
-                limit_s,
-                lambda: self._perform(call, limit_s),
-                lambda: self._graded(self._timed_out(call.unit)),
-            )
+            late = functools.partial(self._timed_out, call.unit)
+            record = call.within(self._limit_s, lambda: self._perform(call), late)
         return self._graded(record, call.cancelled)
 
-    def _perform(self, call: Call, limit_s: float) -> RunRecord:
-        unit = call.unit
-        context = RunContext(call.context, *unit, call.attempt, self._workflow.version)
+    async def execute_on_loop(self, call: Call) -> RunRecord:
+        late = functools.partial(self._timed_out, call.unit)
+        record = await call.within_on_loop(self._limit_s, self._perform_on_loop(call), late)
+        return self._graded(record)
+
+    def _arguments(self, call: Call) -> tuple[Any, RunContext]:
         # A copy, or a target that changes its input would change it for the next repeat.
-        input = from_json(to_json(self.cases[unit.case_id].input))
-        record, started = self._record(unit, "completed"), time.perf_counter()
+        input = from_json(to_json(self.cases[call.unit.case_id].input))
+        return input, RunContext(call.context, *call.unit, call.attempt, self._workflow.version)
+
+    def _perform(self, call: Call) -> RunRecord:
+        arguments, record = self._arguments(call), self._record(call.unit, "completed")
+        started = time.perf_counter()
         try:
-            outcome = self.target.perform(input, context, limit_s, call.cancelled)
-            record.metrics = _metrics(outcome, _elapsed_ms(started))
-            record.output = json_output(outcome.output)
+            _fill(record, self.target.perform(*arguments, self._limit_s, call.cancelled), started)
         except TargetTimeout:
-            return self._timed_out(unit)
+            return self._timed_out(call.unit)
         except BaseException as error:
             on_main_thread = threading.current_thread() is threading.main_thread()
             if isinstance(error, CutShort) or (
                 isinstance(error, KeyboardInterrupt) and on_main_thread
             ):
                 raise
-            record.status, record.error = "failed", _explain(error)
-            if isinstance(error, TargetError) and error.outcome:
-                record.metrics = _metrics(error.outcome, _elapsed_ms(started))
-                with contextlib.suppress(TargetError):
-                    output = error.outcome.output
-                    record.output = None if output is None else json_output(output)
-            if record.metrics.duration_ms is None:
-                record.metrics.duration_ms = _elapsed_ms(started)
+            _fill_failure(record, error, started)
+        return record
+
+    async def _perform_on_loop(self, call: Call) -> RunRecord:
+        arguments, record = self._arguments(call), self._record(call.unit, "completed")
+        target, started = cast(FunctionTarget, self.target), time.perf_counter()
+        try:
+            _fill(record, as_outcome(await target.call(*arguments)), started)
+        except BaseException as error:
+            _fill_failure(record, error, started)
         return record
 
     def _timed_out(self, unit: Unit) -> RunRecord:
         record = self._record(unit, "timeout", f"timed out after {self._timeout_ms} ms")
         record.metrics.duration_ms = self._timeout_ms
-        return record
+        return self._graded(record)
 
     def _record(self, unit: Unit, status: RunStatus, error: str | None = None) -> RunRecord:
         assert self._frozen, "describe() comes first"
@@ -167,6 +178,22 @@ class DatasetSubject(Subject):
     def _graded(self, record: RunRecord, cancelled: threading.Event | None = None) -> RunRecord:
         self._grader.grade(self.cases[record.case_id], record, cancelled)
         return record
+
+
+def _fill(record: RunRecord, outcome: Outcome, started: float) -> None:
+    record.metrics = _metrics(outcome, _elapsed_ms(started))
+    record.output = json_output(outcome.output)
+
+
+def _fill_failure(record: RunRecord, error: BaseException, started: float) -> None:
+    if isinstance(error, TargetError) and error.outcome:
+        with contextlib.suppress(TargetError):
+            _fill(record, error.outcome, started)
+        if error.outcome.output is None:
+            record.output = None
+    if record.metrics.duration_ms is None:
+        record.metrics.duration_ms = _elapsed_ms(started)
+    record.status, record.error = "failed", _explain(error)
 
 
 def _elapsed_ms(started: float) -> float:

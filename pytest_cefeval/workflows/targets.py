@@ -109,11 +109,14 @@ class FunctionTarget:
             return function(input, context)
         return function(input, context=context) if self._by_name else function(input)
 
+    def call(self, input: Any, context: RunContext) -> Any:
+        return self._call(self.function, input, context)
+
     def perform(
         self, input: Any, context: RunContext, call_timeout_s: float, cancelled: threading.Event
     ) -> Outcome:
         deadline = time.monotonic() + call_timeout_s
-        return as_outcome(_awaited(self._call(self.function, input, context), deadline))
+        return as_outcome(_awaited(self.call(input, context), deadline))
 
 
 class ProtocolTarget:

@@ -1,7 +1,7 @@
 """A project and store that version 0.1.0 wrote. Never regenerate it: add a new one beside it.
 
-It has revisions, a tombstone, an archived case, a baseline, drafts, a retried experiment, one that a
-budget stopped, a suite's, and an export. Its cases are model-labelled.
+It has revisions, a tombstone, an archived case, a baseline, drafts, a retried experiment, one that
+a budget stopped, a suite's, and an export. Its cases are model-labelled.
 """
 
 import json
