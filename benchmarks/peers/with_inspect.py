@@ -1,8 +1,7 @@
 import json
 
-import inspect_ai
 import tickets
-from inspect_ai import dataset, model, scorer, solver
+from inspect_ai import Task, dataset, model, scorer, solver, task
 
 
 @solver.solver
@@ -24,7 +23,7 @@ def checks():
     return score
 
 
-@inspect_ai.task
+@task
 def work():
     samples = [dataset.Sample(c["input"]["text"], id=c["id"]) for c in tickets.read_cases()]
-    return inspect_ai.Task(samples, solver=triage(), scorer=checks())
+    return Task(samples, solver=triage(), scorer=checks())

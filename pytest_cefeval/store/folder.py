@@ -36,6 +36,7 @@ class FolderStore:
         # Random, since machines and containers that share a folder may share process ids too.
         self._draft_stem = f"{self._drafts}/{os.urandom(8).hex()}-"
         self._serial = itertools.count()
+        self._needed_folder = False
 
     def list(self, prefix: str) -> Sequence[str]:
         keys = []
@@ -122,10 +123,13 @@ class FolderStore:
         draft = None
         try:
             draft = self._draft(data)
+            # A new dataset needs a folder for each case, and learning that by failing is slow.
+            if self._needed_folder:
+                self._needed_folder = _make_folder(path.rpartition("/")[0])
             try:
                 publish(draft, path)
             except FileNotFoundError:
-                _make_folder(path.rpartition("/")[0])
+                self._needed_folder = _make_folder(path.rpartition("/")[0])
                 publish(draft, path)
         except OSError as error:
             if draft:
@@ -167,8 +171,12 @@ def _link_and_drop(draft: str, path: str) -> None:
     os.unlink(draft)
 
 
-def _make_folder(folder: str) -> None:
+def _make_folder(folder: str) -> bool:
+    """False if it was there already."""
     try:
         os.mkdir(folder)
-    except (FileNotFoundError, FileExistsError):
+    except FileExistsError:
+        return False
+    except FileNotFoundError:
         os.makedirs(folder, exist_ok=True)
+    return True

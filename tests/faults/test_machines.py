@@ -2,14 +2,12 @@
 
 import contextlib
 import json
-import shutil
 
 import pytest
 
 from tests.support.gateway import FACTS, Gateway, keystore_env
 from tests.support.paid import CONCURRENCY, PREFIX, RUN, PaidProject
 from tests.support.sandbox import Sandbox, wait_until
-from tests.support.tools import REPO
 
 
 @pytest.fixture
@@ -45,8 +43,7 @@ def test_shards_that_start_together_make_one_experiment(machine, bucket):
 def test_a_suite_shards_by_provider(tmp_path, bucket):
     shards, started = [Sandbox(tmp_path / f"shard{number}") for number in (1, 2)], []
     for number, shard in enumerate(shards, 1):
-        local = shutil.ignore_patterns(".*", "__pycache__")
-        shutil.copytree(REPO / "example_project", shard.root, ignore=local, dirs_exist_ok=True)
+        shard.copy_example()
         args = ("--cef-suite=smoke", "--cef-experiment=ci", f"--cef-shard={number}/2", "-v")
         started.append(shard.start("pytest", *args, env=bucket.env))
     said = [Sandbox.finish(process).expect().out for process in started]

@@ -95,6 +95,25 @@ def test_an_async_target_that_blocks_its_loop_does_not_take_the_rest_down(evals)
     assert [each["status"] for each in evals.records().values()] == ["completed", "timeout"]
 
 
+def test_a_blocked_loop_is_replaced_when_the_slots_were_on_it(evals):
+    blocks = case("blocks", wait_for_starts=2, do="time.sleep(3600)")
+    evals.dataset([blocks, case("beside", sleep=3600), *cases(4)])
+    args = ("--cef-target=app:run_async", "--cef-concurrency=2", "--cef-timeout-ms=1000")
+    assert "4 passed, 2 missed" in evals.run(*args).expect().out
+    assert len(evals.calls()) == 6
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_slots_that_sat_out_instant_runs_all_come_back_for_slow_ones(evals, kind):
+    slow = "await app.run_async" if "async" in kind else "app.run"
+    body = f"return {slow}(input, context) if 'sleep' in input else input"
+    evals.write("cached.py", f"import app\n{kind} run(input, context):\n    {body}\n")
+    instant = [case(f"i{number}") for number in range(1500)]
+    evals.dataset([*instant, *cases(12, wait_for_starts=6, sleep=0.01)])
+    evals.run("--cef-target=cached:run", "--cef-concurrency=6", "--cef-timeout-ms=30000").expect()
+    assert (evals.most_in_flight(), evals.meta()["summary"]["passed"]) == (6, 1512)
+
+
 def test_async_targets_share_one_loop(evals):
     evals.dataset(cases(6, give="{'loop': id(asyncio.get_running_loop())}"))
     evals.run("--cef-target", "app:run_async").expect()
