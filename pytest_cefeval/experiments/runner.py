@@ -60,6 +60,8 @@ class Runner:
         self._awaited = job
         while not (job.is_over or self.interrupted):
             self._wake.get()
+            if len(self.calls) > 1:  # runs end in waves, and starting the next one comes first
+                time.sleep(_POLL_S)
         if self.interrupted:
             raise KeyboardInterrupt
         if self._fault:
