@@ -97,7 +97,7 @@ def overhead_s(side, cells):
         [path] = folder.glob(results)
         rows = [json.loads(line) for line in path.read_text().splitlines()]
     assert len(rows) == cells
-    scores = sorted((row["fixture"], row["composite"]) for row in rows)
+    scores = sorted((row["fixture"], round(row["composite"], 6)) for row in rows)
     return elapsed - sum(row["wallS"] for row in rows), scores
 
 

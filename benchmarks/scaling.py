@@ -64,8 +64,9 @@ def run_checked(place, size, command=RUN, passed=None):
     return timing
 
 
-@feature("JSON Lines")
 @feature("outputs of 100 kB", OUTPUT_PADDING=100_000)
+@feature("outputs of 10 kB", OUTPUT_PADDING=10_000)
+@feature("JSON Lines")
 def lines(place, size):
     write_lines(place, size)
     return run_checked(place, size)

@@ -1,6 +1,7 @@
 """`junit.xml`, valid against Jenkins's junit-10 schema."""
 
 import functools
+import io
 import math
 
 from markupsafe import escape
@@ -100,15 +101,13 @@ def _summary_properties(results: Results) -> str:
 def _run_properties(runs: list[RunRecord], names: list[str], room: int) -> bytes:
     """All or none. The schema has no properties on a test case, so each is named after its run."""
     attribute = functools.cache(_attribute)
-    lines = []
+    lines = io.BytesIO()
     for name, run in zip(names, runs, strict=True):
         for key, value in score_properties(run):
-            line = f'<property name="{name}:{attribute(key)}" value="{value}"/>\n'.encode()
-            room -= len(line)
-            lines.append(line)
-        if room < 0:
+            lines.write(f'<property name="{name}:{attribute(key)}" value="{value}"/>\n'.encode())
+        if lines.tell() > room:
             return b""
-    return b"".join(lines)
+    return lines.getvalue()
 
 
 def _problem(run: RunRecord, room: int) -> str:
