@@ -5,6 +5,7 @@ import itertools
 import json
 import random
 import signal
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
@@ -73,7 +74,7 @@ def trial(folder, seed, phase, bucket, xdist, undisturbed):
 
 
 def _run_trial(project, run, killer, undisturbed):
-    killed = _was_killed(project.pytest(*run, env=killer))
+    killed = _was_killed(project, project.pytest(*run, env=killer))
     _check_nothing_torn(project)
     recorded, paid = project.runs(), project.calls()
     assert len(paid.keys() - recorded.keys()) <= CONCURRENCY, "more calls lost than were in flight"
@@ -93,7 +94,7 @@ def _push_trial(project, killer, undisturbed):
     project.cefeval("push", "numbers", "--cut", "first").expect()
     _edit(project)
     push = ("push", "numbers", "--cut", "edits")
-    killed = _was_killed(project.cefeval(*push, env=killer))
+    killed = _was_killed(project, project.cefeval(*push, env=killer))
     _check_nothing_torn(project)
     json.loads((project.root / "datasets/numbers/.versions.json").read_bytes())
     was_cut = bool(project.stored("*/versions/v2.json"))
@@ -111,8 +112,12 @@ def _edit(project):
         project.write_case(number, edited=True)
 
 
-def _was_killed(finished):
+def _was_killed(project, finished):
     assert finished.code in (0, -signal.SIGKILL), finished.text
+    # For a moment MinIO may list a write that it then takes back, since its client has died.
+    listed = None
+    while project.bucket and listed != (listed := project.bucket.keys()):
+        time.sleep(0.1)
     return finished.code != 0
 
 
