@@ -1,6 +1,6 @@
 """Times us and other eval tools on the same work, taking turns, and checks what each saved.
 
-    python benchmarks/side_by_side.py [--rounds N] [--only TOOL...] [latency|instant|one|idle ...]
+    python benchmarks/side_by_side.py [--rounds N] [--only TOOL...] [WORK ...]
 
 Needs `unshare` and `ip`; promptfoo needs Node.js 22.22 or newer.
 """
@@ -42,6 +42,7 @@ _SLOW = {"inspect-ai", "promptfoo", "pytest-xdist -n 16"}
 # Name -> (cases, latency in ms, concurrency, who sits out).
 WORK = {
     "latency": (1000, 200, 64, {"bare pytest"}),
+    "overhead": (1000, 0, 64, {"pytest-xdist -n 16"}),
     "instant": (10_000, 0, 64, _SLOW),
     "one": (1, 0, 4, _SLOW | {"pytest -n 2"}),
 }
