@@ -1,4 +1,4 @@
-"""Timestamps as records spell them."""
+"""Timestamps and durations as records spell them."""
 
 import functools
 import time
@@ -12,3 +12,8 @@ def timestamp() -> str:
 @functools.lru_cache(1)
 def _to_the_second(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+
+
+def elapsed_ms(started: float) -> float:
+    """Since `started`, a reading of `time.perf_counter`."""
+    return round((time.perf_counter() - started) * 1000, 3)

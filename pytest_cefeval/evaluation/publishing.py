@@ -10,7 +10,7 @@ from pytest_cefeval.experiments.catalog import encode_meta, read_meta, read_resu
 from pytest_cefeval.experiments.comparison import Comparison, compare_results
 from pytest_cefeval.experiments.keys import experiment_prefix, scope_of
 from pytest_cefeval.experiments.records import Experiment, RunRecord
-from pytest_cefeval.experiments.results import Results
+from pytest_cefeval.experiments.results import Results, run_order
 from pytest_cefeval.experiments.summary import summarize
 from pytest_cefeval.reports.files import render_reports
 from pytest_cefeval.store.bulk import overlapped
@@ -79,7 +79,8 @@ def close_experiment(
                 return published
     except StoreError as error:
         if published is None:
-            results = _finished(Results(meta, _at_hand(known)), unfinished, fully_scored)
+            at_hand = Results(meta, sorted(known.values(), key=run_order))
+            results = _finished(at_hand, unfinished, fully_scored)
             published = render(results, complete(results))
         published.error = str(error)
         return published
@@ -87,10 +88,6 @@ def close_experiment(
 
 def count_runs(store: EvalStore, meta: Experiment) -> int:
     return sum(key.endswith(".json") for key in store.list(experiment_prefix(meta) + "runs/"))
-
-
-def _at_hand(known: Mapping[str, RunRecord]) -> list[RunRecord]:
-    return sorted(known.values(), key=lambda run: (run.repeat, run.case_id))
 
 
 def _finished(results: Results, unfinished: str, fully_scored: bool) -> Results:

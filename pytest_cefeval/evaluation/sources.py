@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_cefeval.datasets.local import FILE_SUFFIXES, dataset_name, find_datasets
+from pytest_cefeval.datasets.repository import stored_datasets
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.evaluation.setting import Setting
 from pytest_cefeval.names import name_problem, suggestion
-from pytest_cefeval.store.bulk import children
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,10 @@ class Sources:
 
     @cached_property
     def _stored(self) -> list[Source]:
-        store = self._setting.opened.store
         return [
             Source(workflow_id, name, None)
             for workflow_id in self.folders
-            for name in children(store, f"workflows/{workflow_id}/datasets")
+            for name in stored_datasets(self._setting.opened, workflow_id)
         ]
 
     def all(self) -> list[Source]:

@@ -15,7 +15,7 @@ from pytest_cefeval.experiments.keys import (
     run_key,
 )
 from pytest_cefeval.experiments.records import Experiment, RunRecord
-from pytest_cefeval.experiments.results import Results
+from pytest_cefeval.experiments.results import Results, run_order
 from pytest_cefeval.experiments.subject import Unit
 from pytest_cefeval.names import name_problem, suggestion
 from pytest_cefeval.store.bulk import children, overlapped
@@ -146,6 +146,6 @@ def read_results(
         # What cannot be read among the superseded was set aside for that very reason.
         unreadable = results.unreadable if records is results.runs else []
         records += _read_each(store, read, keys, unreadable)
-    results.runs.sort(key=lambda run: (run.repeat, run.case_id))
+    results.runs.sort(key=run_order)
     results.unreadable.sort()
     return results

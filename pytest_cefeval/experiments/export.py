@@ -12,7 +12,7 @@ from pytest_cefeval.cases import Case
 from pytest_cefeval.errors import InputError, Problems
 from pytest_cefeval.experiments.brief import brief
 from pytest_cefeval.experiments.records import Experiment, RunRecord
-from pytest_cefeval.experiments.results import Results
+from pytest_cefeval.experiments.results import Results, run_order
 from pytest_cefeval.names import some_of
 
 T = TypeVar("T")
@@ -76,7 +76,7 @@ def read_export(path: Path | str) -> Results:
     if doubled := [name for name, count in counts.items() if count > 1]:
         problems.append(f"{path}: runs: given more than once: {some_of(doubled)}")
     problems.raise_if_any()
-    runs.sort(key=lambda run: (run.repeat, run.case_id))
+    runs.sort(key=run_order)
     return Results(meta[0], runs, {case.id: case for case in cases}, superseded, unreadable)
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
 
 from pytest_cefeval.experiments.crowding import Bench
@@ -66,15 +66,15 @@ def weigh_suspicion(jobs: Sequence[Job]) -> None:
 class Lane:
     """Jobs in order, of which up to `width` run at once."""
 
-    def __init__(self, jobs: Iterable[Job], width: int, *, for_provider: bool = False) -> None:
-        self.jobs, self.width, self.for_provider = list(jobs), width, for_provider
-        weigh_suspicion(self.jobs)
-        in_order = sorted(self.jobs, key=lambda job: job.suspicion)
+    def __init__(self, jobs: Sequence[Job], width: int, *, for_provider: bool = False) -> None:
+        self.width, self.for_provider = width, for_provider
+        weigh_suspicion(jobs)
+        in_order = sorted(jobs, key=lambda job: job.suspicion)
         self._together = deque(job for job in in_order if job.suspicion < Suspicion.STRONG)
         self._alone = deque(job for job in in_order if job.suspicion >= Suspicion.STRONG)
         self.slots = self._slots_left = max(1, min(width, len(self._together)))
         self._lock = threading.Lock()
-        recorders = {job.recorder for job in self.jobs}
+        recorders = {job.recorder for job in jobs}
         # With a remote store, every slot has its own requests to wait for.
         self.bench = Bench() if all(each.is_local for each in recorders) else None
         # Whether its slots can be coroutines, which must never block.

@@ -7,10 +7,14 @@ from pytest_cefeval.cases import Case
 from pytest_cefeval.experiments.records import Experiment, RunRecord
 
 
+def run_order(run: RunRecord) -> tuple[int, str]:
+    return run.repeat, run.case_id
+
+
 @dataclass
 class Results:
     meta: Experiment
-    # Sorted by repeat, then case id. Long values are clipped; see `brief`.
+    # Sorted by `run_order`. Long values are clipped; see `brief`.
     runs: list[RunRecord]
     # Empty for a suite.
     cases: Mapping[str, Case] = field(default_factory=dict)

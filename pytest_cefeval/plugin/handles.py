@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 import pytest
 
 from pytest_cefeval.cases import Case
+from pytest_cefeval.clock import elapsed_ms
 from pytest_cefeval.errors import describe_exception
 from pytest_cefeval.experiments.records import RunMetrics, RunRecord
 from pytest_cefeval.experiments.subject import CutShort
@@ -95,10 +96,10 @@ class CefCase(_Handle):
         """Hand in the output, or an `Outcome`. It is scored when the body ends."""
         if self.outcome is not None:
             raise TargetError("cef_case.check was called twice; a run has one output")
-        elapsed_ms = round((time.perf_counter() - self.started) * 1000, 3)
+        took_ms = elapsed_ms(self.started)
         outcome = as_outcome(output)
         if outcome.duration_ms is None:
-            outcome = replace(outcome, duration_ms=elapsed_ms)
+            outcome = replace(outcome, duration_ms=took_ms)
         self.outcome = outcome
         self.outcome = replace(outcome, output=json_output(outcome.output))
 

@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import io
 import json
-import math
 import random
 import socket
 import threading
@@ -20,7 +19,7 @@ from pytest_cefeval.experiments.subject import CutShort
 from pytest_cefeval.limits import MAX_OUTPUT_BYTES
 from pytest_cefeval.text import one_line
 from pytest_cefeval.workflows.endpoint import Endpoint
-from pytest_cefeval.workflows.targets import Outcome, TargetError, TargetTimeout
+from pytest_cefeval.workflows.targets import Outcome, TargetError, TargetTimeout, as_amount
 
 MOST_TRIES = 8
 MOST_WAIT_S = 300.0
@@ -54,11 +53,7 @@ class Reply:
         )
 
     def _reported(self, header: str) -> float | None:
-        try:
-            number = float(self.headers.get(header, ""))
-        except ValueError:
-            return None
-        return number if 0 <= number < math.inf else None
+        return as_amount(self.headers.get(header))
 
 
 class Poster:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import threading
 import time
 import traceback
@@ -11,6 +10,7 @@ from typing import Any, cast
 
 from pydantic_core import from_json, to_json
 
+from pytest_cefeval.clock import elapsed_ms
 from pytest_cefeval.datasets.selection import Frozen, Selection
 from pytest_cefeval.errors import Problems, describe_exception
 from pytest_cefeval.experiments.lanes import current_job
@@ -26,6 +26,7 @@ from pytest_cefeval.workflows.targets import (
     Target,
     TargetError,
     TargetTimeout,
+    as_amount,
     as_outcome,
 )
 from pytest_cefeval.workflows.workflow import Workflow
@@ -119,12 +120,12 @@ class DatasetSubject(Subject):
         if getattr(self.target, "keeps_time", False):
             record = self._perform(call)
         else:
-            late = functools.partial(self._timed_out, call.unit)
+            late = functools.partial(self._late, call.unit)
             record = call.within(self._limit_s, lambda: self._perform(call), late)
         return self._graded(record, call.cancelled)
 
     async def execute_on_loop(self, call: Call) -> RunRecord:
-        late = functools.partial(self._timed_out, call.unit)
+        late = functools.partial(self._late, call.unit)
         record = await call.within_on_loop(self._limit_s, self._perform_on_loop(call), late)
         return self._graded(record)
 
@@ -161,7 +162,11 @@ class DatasetSubject(Subject):
     def _timed_out(self, unit: Unit) -> RunRecord:
         record = self._record(unit, "timeout", f"timed out after {self._timeout_ms} ms")
         record.metrics.duration_ms = self._timeout_ms
-        return self._graded(record)
+        return record
+
+    def _late(self, unit: Unit) -> RunRecord:
+        """Stands in for all of `execute`, which never returns, and so is graded here."""
+        return self._graded(self._timed_out(unit))
 
     def _record(self, unit: Unit, status: RunStatus, error: str | None = None) -> RunRecord:
         assert self._frozen, "describe() comes first"
@@ -181,7 +186,7 @@ class DatasetSubject(Subject):
 
 
 def _fill(record: RunRecord, outcome: Outcome, started: float) -> None:
-    record.metrics = _metrics(outcome, _elapsed_ms(started))
+    record.metrics = _metrics(outcome, elapsed_ms(started))
     record.output = json_output(outcome.output)
 
 
@@ -192,12 +197,8 @@ def _fill_failure(record: RunRecord, error: BaseException, started: float) -> No
         if error.outcome.output is None:
             record.output = None
     if record.metrics.duration_ms is None:
-        record.metrics.duration_ms = _elapsed_ms(started)
+        record.metrics.duration_ms = elapsed_ms(started)
     record.status, record.error = "failed", _explain(error)
-
-
-def _elapsed_ms(started: float) -> float:
-    return round((time.perf_counter() - started) * 1000, 3)
 
 
 def _explain(error: BaseException) -> str:
@@ -219,16 +220,5 @@ def storable(text: str) -> str:
 
 def _metrics(outcome: Outcome, measured_ms: float) -> RunMetrics:
     reported = (outcome.duration_ms, outcome.tokens, outcome.steps, outcome.cost)
-    duration_ms, *used = [None if value is None else _amount(value) for value in reported]
+    duration_ms, *used = [None if value is None else as_amount(value) for value in reported]
     return RunMetrics(measured_ms if duration_ms is None else duration_ms, *used)
-
-
-def _amount(value: Any) -> float | None:
-    """What is no amount counts as not reported: that is no reason to lose a paid output."""
-    try:
-        number = float(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    if not 0 <= number < math.inf:
-        return None
-    return value if type(value) is int else number

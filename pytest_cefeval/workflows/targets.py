@@ -1,6 +1,7 @@
 """What a dataset runs against: a function, a `WorkflowTarget`, or a URL."""
 
 import inspect
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -79,6 +80,17 @@ def _awaited(value: Any, deadline: float) -> Any:
 
 def as_outcome(returned: Any) -> Outcome:
     return returned if isinstance(returned, Outcome) else Outcome(returned)
+
+
+def as_amount(value: Any) -> float | None:
+    """What is no amount counts as not reported: that is no reason to lose a paid output."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    if not 0 <= number < math.inf:
+        return None
+    return value if type(value) is int else number
 
 
 class FunctionTarget:
