@@ -31,9 +31,9 @@ def run(input):
 # The same command, with the store's requests not overlapped.
 ONE_AT_A_TIME = """
 from pytest_cefeval.cli import main
-from pytest_cefeval.store import bulk
+from pytest_cefeval.store import protocol
 
-bulk.DEFAULT_OVERLAP = 1
+protocol.DEFAULT_OVERLAP = 1
 main()
 """
 

@@ -1,8 +1,16 @@
-"""The `[tool.cefeval]` table."""
+"""The `[tool.cefeval]` table, and the project folder that holds it."""
 
-from typing import Annotated
+import pkgutil
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from pytest_cefeval.errors import InputError, describe_exception
+from pytest_cefeval.names import name_problem, suggestion
+from pytest_cefeval.tomlfile import TomlFile
 
 Count = Annotated[int, Field(ge=1)]
 Price = Annotated[float, Field(ge=0)]
@@ -71,3 +79,63 @@ class Config(Table):
     workflows: dict[str, WorkflowConfig] = {}
     agents: dict[str, AgentConfig] = {}
     judge: JudgeConfig | None = None
+
+
+DEFAULT_WORKFLOW = "default"
+_TABLE = ("tool", "cefeval")
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    config: Config
+    file: TomlFile | None = None
+
+    @classmethod
+    def find(cls, *starts: Path, tolerated: list[str] | None = None) -> "Project":
+        """The nearest project above any of `starts`; with none, defaults in the current folder."""
+        for start in (*starts, Path.cwd()):
+            for folder in (start.absolute(), *start.absolute().parents):
+                path = folder / "pyproject.toml"
+                if path.is_file() and b"cefeval" in path.read_bytes():
+                    file = TomlFile(path)
+                    if "cefeval" in file.data.get("tool", {}):
+                        return cls(folder, file.parse(Config, _TABLE, tolerated), file)
+        return cls(Path.cwd(), Config())
+
+    def with_workflow(self, workflow_id: str) -> "Project":
+        """For a workflow that is defined in code, and may not be in the config."""
+        workflows = {workflow_id: WorkflowConfig(), **self.config.workflows}
+        return replace(self, config=self.config.model_copy(update={"workflows": workflows}))
+
+    def place(self, *keys: str) -> str:
+        """`file:line` of a key below `[tool.cefeval]`."""
+        return self.file.place([*_TABLE, *keys]) if self.file else "[tool.cefeval]"
+
+    def workflow(self, workflow_id: str | None = None) -> tuple[str, WorkflowConfig]:
+        """The workflow of that id, or else the only one."""
+        known = self.config.workflows
+        if workflow_id is None:
+            if len(known) > 1:
+                raise InputError(
+                    f"several workflows are configured; name one of {', '.join(known)}"
+                )
+            workflow_id = next(iter(known), DEFAULT_WORKFLOW)
+        if known and workflow_id not in known:
+            hint = suggestion(workflow_id, known)
+            raise InputError(f"{self.place('workflows')}: no workflow {workflow_id!r}{hint}")
+        if problem := name_problem("workflow id", workflow_id):
+            raise InputError(f"{self.place('workflows', workflow_id)}: {problem}")
+        return workflow_id, known.get(workflow_id) or WorkflowConfig()
+
+    def load(self, name: str, place: str) -> Any:
+        """Import `module:attribute` from the project's folder. `place` is where it was named."""
+        if ":" not in name:
+            raise InputError(f"{place}: {name!r} is not of the form module:attribute")
+        if str(self.root) not in sys.path:
+            sys.path.insert(0, str(self.root))
+        try:
+            return pkgutil.resolve_name(name)
+        except (Exception, SystemExit) as error:
+            reason = " ".join(describe_exception(error).split())
+            raise InputError(f"{place}: cannot import {name!r}: {reason}") from None

@@ -1,11 +1,14 @@
-"""Untrusted text, made short and safe to show."""
+"""Untrusted text, made short and safe to show, and the limits on its size."""
 
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from pytest_cefeval.limits import MAX_NESTING
+MAX_CASE_BYTES = 16 * 2**20
+MAX_OUTPUT_BYTES = 16 * 2**20
+MAX_NESTING = 100
+
 
 # Controls except tab and newline, bidi marks and overrides, line separators, surrogates, and the
 # two non-characters that XML forbids.

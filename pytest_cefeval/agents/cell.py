@@ -11,19 +11,17 @@ from pathlib import Path
 from typing import TypeVar
 
 from pytest_cefeval.agents import grading
-from pytest_cefeval.agents.adapters.base import Job, Report, last_words
+from pytest_cefeval.agents.adapters.base import Job, Report, Usage, last_words
 from pytest_cefeval.agents.git import NEUTRAL_CONFIG, isolated
-from pytest_cefeval.agents.outcome import Try, make_record
-from pytest_cefeval.agents.processes import Finished, Keeper, ProcessError
-from pytest_cefeval.agents.repo_state import RepoSettings, read_state
-from pytest_cefeval.agents.secrets import SecretFinder, without_secrets
+from pytest_cefeval.agents.grading import Try, make_record
+from pytest_cefeval.agents.processes import Finished, ProcessError, Supervisor
 from pytest_cefeval.agents.suite import Cell, Suite
 from pytest_cefeval.agents.tasks import PreparedRun
-from pytest_cefeval.agents.usage import Usage
-from pytest_cefeval.agents.workshop import Workshop
+from pytest_cefeval.agents.workspace import RepoSettings, Workspace, read_state
 from pytest_cefeval.errors import CefError, StoreError, describe_exception
-from pytest_cefeval.experiments.records import RunRecord
-from pytest_cefeval.experiments.subject import Call, CutShort
+from pytest_cefeval.redaction import SecretFinder, without_secrets
+from pytest_cefeval.results.records import RunRecord
+from pytest_cefeval.runner.eval import Call, CutShort
 
 T = TypeVar("T")
 # For each of prepare and grade, unless the agent is given longer.
@@ -37,7 +35,7 @@ class CellRun:
     suite: Suite
     cell: Cell
     call: Call
-    workshop: Workshop
+    workspace: Workspace
     secrets: SecretFinder
     timeout_s: float
     sha256: str
@@ -48,9 +46,9 @@ class CellRun:
     def run(self) -> RunRecord:
         table = self.suite.table
         backoff_s = table.backoff_s
-        with self.workshop.keeper() as keeper:
+        with self.workspace.supervisor() as supervisor:
             while not self.stopped:
-                current = self._try(keeper)
+                current = self._try(supervisor)
                 retry = current.transient and len(self.tries) <= table.retries
                 self._attach(f"try{len(self.tries)}/" if retry else "")
                 if not retry:
@@ -65,53 +63,53 @@ class CellRun:
     def _record(self) -> RunRecord:
         call = self.call
         record = make_record(
-            self.suite, call.unit, self.tries, self.secrets, call.experiment_id, call.contended
+            self.suite, call.run_id, self.tries, self.secrets, call.experiment_id, call.contended
         )
         record.case_sha256 = self.sha256
         return record
 
     def _attach(self, subfolder: str) -> None:
         # By attempt, so that a cell that runs again keeps both runs' files, and keeps them apart.
-        unit = self.call.unit
-        folder = f"{unit.case_id}__r{unit.repeat}/a{self.call.attempt}/{subfolder}"
+        run_id = self.call.run_id
+        folder = f"{run_id.case_id}__r{run_id.repeat}/a{self.call.attempt}/{subfolder}"
         # A full disk is reported when the record is saved; the record must get that far.
         with contextlib.suppress(StoreError):
             for name, text in self.artifacts.items():
                 self.call.attach(folder + name, self.secrets.redact(text).encode(errors="replace"))
         self.artifacts.clear()
 
-    def _try(self, keeper: Keeper) -> Try:
+    def _try(self, supervisor: Supervisor) -> Try:
         current = Try()
         self.tries.append(current)
         folder = None
         try:
-            folder = self.workshop.new_folder()
-            self._work(current, folder, keeper)
+            folder = self.workspace.new_folder()
+            self._work(current, folder, supervisor)
         except Exception as error:
             reason = str(error) if isinstance(error, CefError) else describe_exception(error)
             current.fail(reason, is_fault=True)
             self.artifacts["fault.txt"] = "".join(traceback.format_exception(error))
         if folder:
-            self.workshop.discard(folder)
+            self.workspace.discard(folder)
         return current
 
-    def _work(self, current: Try, folder: Path, keeper: Keeper) -> None:
+    def _work(self, current: Try, folder: Path, supervisor: Supervisor) -> None:
         task, fixture = self.suite.task, self.cell.fixture
         prepared = self._bounded("prepare", lambda: grading.prepare(task, fixture, folder / "work"))
-        if self.workshop.keep_repos:
+        if self.workspace.keep_repos:
             current.kept_repo = str(prepared.repo)
         settings = RepoSettings(prepared.repo)
         if self.call.cancelled.is_set():
             self.stopped = True
             current.fail("stopped before the agent started", is_fault=False)
             return
-        self._run_agent(current, self._job(prepared, folder / "agent"), keeper)
+        self._run_agent(current, self._job(prepared, folder / "agent"), supervisor)
         if self.stopped:
             return
         if not settings.restore():
             current.fail("the agent removed or replaced the repository's .git", is_fault=False)
             return
-        state = read_state(prepared, keeper)
+        state = read_state(prepared, supervisor)
         current.commits = state.commits
         self.artifacts |= state.texts
         if current.transient and len(self.tries) <= self.suite.table.retries:
@@ -155,10 +153,10 @@ class CellRun:
         job.prompt_file.write_text(cell.prompt, encoding="utf-8")
         return job
 
-    def _run_agent(self, current: Try, job: Job, keeper: Keeper) -> None:
+    def _run_agent(self, current: Try, job: Job, supervisor: Supervisor) -> None:
         launch = self.suite.agent.launch(job)
         current.usage = Usage()
-        finished = keeper.run(
+        finished = supervisor.run(
             launch.argv,
             job.repo,
             {**job.environment, **launch.environment},

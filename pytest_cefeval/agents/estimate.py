@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from pytest_cefeval.agents.adapters.base import Tokens
 from pytest_cefeval.agents.suite import Cell, Suite
-from pytest_cefeval.agents.usage import Tokens
-from pytest_cefeval.experiments.records import RunRecord
+from pytest_cefeval.results.records import RunRecord
 
 # A guess at a short task of about ten turns, for when nothing has been measured.
 ASSUMED_TOKENS = Tokens(input=10_000, output=3_000, cache_read=150_000, cache_write=20_000)

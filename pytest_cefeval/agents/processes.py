@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pytest_cefeval.agents import keeper
-from pytest_cefeval.agents.secrets import without_secrets
+from pytest_cefeval.agents import supervisor
 from pytest_cefeval.errors import CefError
+from pytest_cefeval.redaction import without_secrets
 
 # Of each stream: half from its start, half from its end.
 MAX_CAPTURED_BYTES = 2 * 2**20
@@ -41,10 +41,10 @@ class Finished:
         return self.ending == "exited" and self.code == 0
 
 
-class Keeper:
-    """Runs commands, one at a time, under a keeper process that is started once.
+class Supervisor:
+    """Runs commands, one at a time, under a supervisor process that is started once.
 
-    If this process dies, the keeper ends the command and removes `scratch_folders`.
+    If this process dies, the supervisor ends the command and removes `scratch_folders`.
     """
 
     def __init__(self, scratch_folders: Sequence[Path] = ()) -> None:
@@ -53,8 +53,8 @@ class Keeper:
         with theirs:
             # By its bare name and in a session of its own, so that what kills pytest spares it.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "keeper.py"],
-                cwd=Path(keeper.__file__).parent,
+                [sys.executable, "-P", "supervisor.py"],
+                cwd=Path(supervisor.__file__).parent,
                 env=without_secrets(os.environ),
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
@@ -62,7 +62,7 @@ class Keeper:
                 start_new_session=True,
             )
         self._busy = False
-        keeper.send(self._channel, (self._marker, [str(folder) for folder in scratch_folders]))
+        supervisor.send(self._channel, (self._marker, [str(folder) for folder in scratch_folders]))
 
     @property
     def alive(self) -> bool:
@@ -80,17 +80,17 @@ class Keeper:
         most_bytes: int = MAX_CAPTURED_BYTES,
     ) -> Finished:
         source = str(stdin or os.devnull)
-        request = keeper.Request(list(argv), str(cwd), dict(env), source, timeout_s, most_bytes)
+        request = supervisor.Request(list(argv), str(cwd), dict(env), source, timeout_s, most_bytes)
         self._busy = True
         try:
-            keeper.send(self._channel, tuple(request))
+            supervisor.send(self._channel, tuple(request))
             if cancelled is not None:
                 self._await_reply_or_stop(cancelled)
-            reply = keeper.receive(self._channel)
+            reply = supervisor.receive(self._channel)
         except OSError:
             self._process.kill()
             self._process.wait()
-            keeper.end_strays(self._marker)
+            supervisor.end_strays(self._marker)
             raise ProcessError(f"the process that watched {argv[0]} was killed") from None
         self._busy = False
         if isinstance(reply, str):
@@ -102,7 +102,7 @@ class Keeper:
             selector.register(self._channel, selectors.EVENT_READ)
             while not selector.select(_CANCEL_POLL_S):
                 if cancelled.is_set():
-                    keeper.send(self._channel, None)
+                    supervisor.send(self._channel, None)
                     return
 
     def close(self) -> None:
@@ -128,5 +128,5 @@ def run_contained(
     """Runs one command as agents are run. For graders that execute what an agent wrote."""
     environment = without_secrets(os.environ) if env is None else env
     words, folder = [str(word) for word in argv], Path(cwd).absolute()
-    with contextlib.closing(Keeper()) as own:
+    with contextlib.closing(Supervisor()) as own:
         return own.run(words, folder, environment, timeout_s, stdin=stdin, most_bytes=most_bytes)

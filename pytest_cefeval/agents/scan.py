@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_cefeval.agents.fixtures import fixture_files, folder_files
-from pytest_cefeval.agents.lookup import load_tasks, task_fixtures
-from pytest_cefeval.agents.secrets import SecretFinder
+from pytest_cefeval.agents.suite import load_tasks, task_fixtures
 from pytest_cefeval.agents.tasks import TaskRegistry
+from pytest_cefeval.config import Project
 from pytest_cefeval.errors import InputError, Problems
-from pytest_cefeval.limits import MAX_OUTPUT_BYTES
 from pytest_cefeval.names import suggestion
-from pytest_cefeval.project import Project
+from pytest_cefeval.redaction import SecretFinder
+from pytest_cefeval.text import MAX_OUTPUT_BYTES
 
 # A binary file in a patch: lines of base 85, each after a letter that gives its length.
 _BINARY_HUNK = re.compile(r"^(?:literal|delta) \d+\r?\n((?:[A-Za-z]\S+\r?\n)+)", re.MULTILINE)

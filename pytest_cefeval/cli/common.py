@@ -15,7 +15,7 @@ import click
 
 if TYPE_CHECKING:
     from pytest_cefeval.agents.tasks import TaskRegistry
-    from pytest_cefeval.project import Project
+    from pytest_cefeval.config import Project
     from pytest_cefeval.reports.terminal import Line
     from pytest_cefeval.store.opening import OpenedStore, StoreOptions
 
@@ -48,7 +48,7 @@ class Invocation:
 
     @functools.cached_property
     def project(self) -> "Project":
-        from pytest_cefeval.project import Project
+        from pytest_cefeval.config import Project
 
         return Project.find()
 

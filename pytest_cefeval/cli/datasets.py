@@ -1,14 +1,34 @@
 """The commands that keep datasets."""
 
+import dataclasses
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import click
 
 from pytest_cefeval.cli.common import Invocation, command, dir_option, workflow_option
-from pytest_cefeval.cli.tally import as_json, camel_keys, named_lines, tally
 from pytest_cefeval.errors import CefError, InputError
-from pytest_cefeval.names import counted
+from pytest_cefeval.names import counted, some_of
+
+
+def as_json(result: Any) -> dict[str, Any]:
+    return camel_keys(dataclasses.asdict(result))
+
+
+def camel_keys(values: Mapping[str, Any]) -> dict[str, Any]:
+    from pydantic.alias_generators import to_camel
+
+    return {to_camel(key): value for key, value in values.items()}
+
+
+def tally(title: str, named: Mapping[str, list[str]], unchanged: list[str]) -> list[str]:
+    return [title, *named_lines(named), *[f"  {len(unchanged):,} unchanged"] * bool(unchanged)]
+
+
+def named_lines(named: Mapping[str, list[str]]) -> Iterable[str]:
+    return [f"  {len(ids):,} {what}: {some_of(ids, 10)}" for what, ids in named.items() if ids]
+
 
 expect_option = click.option(
     "--expect",
@@ -131,7 +151,7 @@ def push(
 @dir_option
 def versions(run: Invocation, dataset: str, workflow: str | None, folder: Path | None) -> None:
     """List versions, their changes and how often each ran."""
-    from pytest_cefeval.evaluation.history import version_history
+    from pytest_cefeval.commands.datasets import version_history
 
     workflow_id, _ = _place(run, workflow, folder)
     history = version_history(run.opened, workflow_id, dataset, on_unreadable=run.warn)
@@ -215,9 +235,9 @@ def promote(
 
     DATASET, which gets the files, defaults to the one that the experiment ran.
     """
+    from pytest_cefeval.commands.compare import Finder
+    from pytest_cefeval.commands.datasets import promote_runs
     from pytest_cefeval.config import WorkflowConfig
-    from pytest_cefeval.evaluation.comparing import Finder
-    from pytest_cefeval.evaluation.promotion import promote_runs
 
     meta = Finder(run.opened, workflow, warn=run.warn).meta(experiment)
     config = run.project.config.workflows.get(meta.workflow_id) or WorkflowConfig()

@@ -37,9 +37,9 @@ COMMANDS = {
         "experiments": "results:experiments",
         "show": "results:show",
         "baseline": "results:baseline",
-        "compare": "results:compare",
-        "report": "results:report",
-        "rescore": "rescore:rescore",
+        "compare": "compare:compare",
+        "report": "compare:report",
+        "rescore": "running:rescore",
         "export": "results:export",
         "upload": "running:upload",
     },
@@ -54,7 +54,7 @@ class Commands(click.Group):
     @functools.cached_property
     def added(self) -> dict[str, click.Command]:
         """Commands given to `run_cli`, and those that the project's config names."""
-        from pytest_cefeval.project import Project
+        from pytest_cefeval.config import Project
 
         project, added = Project.find(), dict(self.commands)
         for name in project.config.commands:

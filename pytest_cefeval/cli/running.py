@@ -1,13 +1,15 @@
-"""Commands that run evals, which they do by calling pytest."""
+"""The commands that run evals or score them again."""
 
 import os
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
 
-from pytest_cefeval.cli.common import Invocation, command
+from pytest_cefeval.cli.common import Invocation, command, dir_option, workflow_option
+from pytest_cefeval.cli.datasets import expect_option
 from pytest_cefeval.flags import FLAGS, Flag
 
 _PASS_ON = {"ignore_unknown_options": True}
@@ -85,7 +87,7 @@ def _call_pytest(invocation: Invocation, args: list[str], options: dict[str, Any
 @command()
 def upload(invocation: Invocation) -> None:
     """Deliver the records that wait in the local spool."""
-    from pytest_cefeval.evaluation.upload import upload_spool
+    from pytest_cefeval.commands.publish import upload_spool
 
     uploaded, location = upload_spool(invocation.opened), invocation.opened.location
     for line in uploaded.elsewhere:
@@ -98,3 +100,58 @@ def upload(invocation: Invocation) -> None:
             *(f"{meta.id} is {meta.status}" for meta in uploaded.experiments),
         ],
     )
+
+
+@command()
+@click.argument("source_id", metavar="ID")
+@workflow_option
+@dir_option
+@click.option("--dataset", metavar="PATH", help="Today's cases, if not in the datasets folder.")
+@expect_option
+@click.option("--rejudge", is_flag=True, help="Ask the judge again about unchanged rubrics too.")
+@click.option("--concurrency", type=int, metavar="N", help="Runs scored at once.")
+@click.option("--experiment", metavar="ID", help="Create or resume this experiment.")
+def rescore(
+    invocation: Invocation,
+    source_id: str,
+    workflow: str | None,
+    folder: Path | None,
+    dataset: str | None,
+    expect: tuple[str, ...],
+    rejudge: bool,
+    concurrency: int | None,
+    experiment: str | None,
+) -> None:
+    """Score stored outputs against today's expectations and scorers.
+
+    This makes a new experiment, and never calls the target.
+    """
+    from pytest_cefeval.commands.rescore import plan_rescore
+    from pytest_cefeval.commands.run import run_subject
+    from pytest_cefeval.commands.setting import Options
+
+    options = Options(
+        workflow_id=workflow,
+        datasets_folder=folder,
+        expect_columns=expect,
+        concurrency=concurrency,
+        experiment_id=experiment,
+    )
+    report = invocation.progress("rescoring")
+    with invocation.running_project_code():
+        planner, subject = plan_rescore(
+            invocation.project, invocation.opened, source_id, options, dataset, rejudge=rejudge
+        )
+        for warning in subject.warnings:
+            invocation.warn(warning)
+        try:
+            conclusion = run_subject(planner, subject, lambda now: report(now.done, now.total))
+        except KeyboardInterrupt:
+            invocation.warn(f"to resume, add --experiment {planner.setting.experiment_id}")
+            raise
+    for warning in subject.unreadable:
+        invocation.warn(warning)
+    meta = conclusion.published[0].results.meta.model_dump(mode="json")
+    invocation.output({**meta, "leftOut": subject.left_out}, conclusion.lines)
+    if conclusion.lost:
+        sys.exit(1)

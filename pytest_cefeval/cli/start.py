@@ -13,7 +13,7 @@ from pytest_cefeval.names import counted
 @click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
 def init(run: Invocation, folder: Path) -> None:
     """Set up a small project that runs as it is."""
-    from pytest_cefeval.evaluation.scaffold import DATASET, scaffold
+    from pytest_cefeval.commands.init import DATASET, scaffold
 
     written, kept = scaffold(folder, run.store_options.location)
     go_there = f"cd {folder} && " * (folder != Path())
@@ -40,9 +40,9 @@ def validate(
     folder: Path | None,
 ) -> None:
     """Check the config, targets, datasets and suites. Calls no target or agent."""
+    from pytest_cefeval.commands.setting import Options
+    from pytest_cefeval.commands.validate import Validation
     from pytest_cefeval.errors import InputError, Problems
-    from pytest_cefeval.evaluation.options import Options
-    from pytest_cefeval.evaluation.validation import Validation
 
     options = Options(workflow_id=workflow, datasets_folder=folder, expect_columns=expect)
     problems = Problems()

@@ -34,11 +34,11 @@ def estimate(
         estimate_suite,
         usable_runs,
     )
-    from pytest_cefeval.agents.subject import load_suite_subject
-    from pytest_cefeval.experiments.catalog import find_experiment, read_results
+    from pytest_cefeval.agents.suite_eval import load_suite_eval
+    from pytest_cefeval.results.repository import find_experiment, read_results
 
     with invocation.running_project_code():
-        subject = load_suite_subject(
+        subject = load_suite_eval(
             invocation.project, suite, repeats=repeats, tasks=invocation.tasks
         )
         subject.rehearse()
@@ -96,7 +96,7 @@ def scan(invocation: Invocation, paths: tuple[Path, ...], task: str | None) -> N
     from dataclasses import asdict
 
     from pytest_cefeval.agents.scan import files_to_scan, scan_file
-    from pytest_cefeval.agents.secrets import SecretFinder
+    from pytest_cefeval.redaction import SecretFinder
 
     with invocation.running_project_code():
         files = files_to_scan(invocation.project, invocation.tasks, paths, task)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from pytest_cefeval.datasets import migration, pulling, pushing
+from pytest_cefeval.config import Project
+from pytest_cefeval.datasets import migration, sync
 from pytest_cefeval.datasets.casefiles import Written, add_cases, dataset_folder
 from pytest_cefeval.datasets.checking import header_problems
 from pytest_cefeval.datasets.local import find_datasets, is_dataset, load_dataset
@@ -11,7 +12,6 @@ from pytest_cefeval.datasets.repository import Progress, StoredDataset
 from pytest_cefeval.datasets.versions import Version, cut_working_set
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.names import suggestion
-from pytest_cefeval.project import Project
 from pytest_cefeval.store.opening import OpenedStore, StoreOptions, adopt_store, open_store
 from pytest_cefeval.store.protocol import EvalStore
 
@@ -60,10 +60,10 @@ def pull_dataset(
     *,
     force: bool = False,
     on_progress: Progress | None = None,
-) -> pulling.Pulled:
+) -> sync.Pulled:
     """Write the live cases to `<folder>/<dataset>/`."""
     stored = stored_dataset(store, workflow_id, dataset)
-    return pulling.pull(stored, dataset_folder(folder, dataset), force=force, progress=on_progress)
+    return sync.pull(stored, dataset_folder(folder, dataset), force=force, progress=on_progress)
 
 
 def push_dataset(
@@ -78,7 +78,7 @@ def push_dataset(
     prune: bool = False,
     expect_columns: Sequence[str] = (),
     on_progress: Progress | None = None,
-) -> pushing.Pushed:
+) -> sync.Pushed:
     """Write a revision of each case that changed. `dataset` is a name in `folder`, or a path."""
     found = find_datasets(Path(folder))
     path = found.get(str(dataset), Path(dataset))
@@ -88,7 +88,7 @@ def push_dataset(
         )
     local = load_dataset(path, expect_columns, workflow_id=workflow_id, allow_empty=True)
     stored = stored_dataset(store, workflow_id, local.name)
-    return pushing.push(
+    return sync.push(
         stored, local, cut=cut, force=force, restore=restore, prune=prune, progress=on_progress
     )
 

@@ -8,8 +8,14 @@ from typing import Any
 
 from pytest_cefeval.cases import Case
 from pytest_cefeval.datasets.checking import folded_id
-from pytest_cefeval.datasets.content import CASE_KEYS, case_fingerprint, stored_fingerprint
-from pytest_cefeval.datasets.jsontext import BadJson, encode_file, read_json
+from pytest_cefeval.datasets.content import (
+    CASE_KEYS,
+    BadJson,
+    case_fingerprint,
+    encode_file,
+    read_json,
+    stored_fingerprint,
+)
 from pytest_cefeval.datasets.local import (
     case_files,
     dataset_name,

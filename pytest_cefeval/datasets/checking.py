@@ -13,7 +13,7 @@ from pytest_cefeval.datasets.content import CASE_KEYS, HEADER_KEYS, encode_case,
 from pytest_cefeval.errors import Problems
 from pytest_cefeval.names import name_problem, suggestion
 from pytest_cefeval.scoring.fields import expectation_problems
-from pytest_cefeval.scoring.limits import LIMIT_KEYS
+from pytest_cefeval.scoring.score import LIMIT_KEYS
 from pytest_cefeval.text import preview
 
 # The store's own, which another tool's pull may have left in header.json.

@@ -1,20 +1,181 @@
-"""Rows of a CSV file as cases."""
+"""A CSV file as spreadsheets save it: finding its table, and reading its rows as cases."""
 
 import csv
 import itertools
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from pytest_cefeval.datasets.checking import CaseChecker
-from pytest_cefeval.datasets.csvcells import expectation_in, number_in, with_decimal_point
-from pytest_cefeval.datasets.csvtable import Row, Table, find_table
-from pytest_cefeval.datasets.jsontext import NOT_UTF8, TOO_DEEP, TOO_LARGE
+from pytest_cefeval.datasets.content import NOT_UTF8, TOO_DEEP, TOO_LARGE, read_json
 from pytest_cefeval.errors import InputError
-from pytest_cefeval.limits import MAX_CASE_BYTES, MAX_NESTING
 from pytest_cefeval.names import some_of, suggestion
-from pytest_cefeval.scoring.limits import LIMIT_KEYS
+from pytest_cefeval.scoring.score import LIMIT_KEYS
+from pytest_cefeval.text import MAX_CASE_BYTES, MAX_NESTING
+
+_SEPARATORS = ",;\t|"
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
+_LINES_SEARCHED = 50
+
+
+class Row(NamedTuple):
+    # Where it starts, from 1.
+    line: int
+    cells: list[str]
+
+
+class Table(NamedTuple):
+    separator: str
+    header: Row
+    rows: Iterator[Row]
+
+
+def find_table(path: Path, file: TextIO, is_known: Callable[[str], bool]) -> Table | None:
+    """None if the file is empty. `is_known` says whether a cell surely names a column."""
+    lines = _bounded_lines(path, file)
+    opening = _opening(lines)
+    separators = _SEPARATORS
+    if opening and (declared := _SEPARATOR_LINE.fullmatch(opening[0])):
+        separators, opening[0] = declared[1], "\n"
+    guesses = [guess for each in separators if (guess := _guess(opening, each, is_known))]
+    if not guesses:
+        return None
+    _, separator, header = max(guesses, key=lambda guess: guess[0])
+    # Someone who types `a, b` in the header types `1, 2` below it.
+    spaced = all(cell[:1] == " " for cell in header.cells[1:]) and len(header.cells) > 1
+    body = itertools.chain(opening[header.line - 1 :], lines)
+    rows = _checked_rows(path, body, header.line, separator, spaced)
+    return Table(separator, next(rows), rows)
+
+
+def _opening(lines: Iterator[str]) -> list[str]:
+    opening, filled = [], 0
+    for line in lines:
+        opening.append(line)
+        filled += bool(line.strip(_SEPARATORS + '" \r\n'))
+        if filled == _LINES_SEARCHED:
+            break
+    return opening
+
+
+def _guess(
+    opening: list[str], separator: str, is_known: Callable[[str], bool]
+) -> tuple[tuple[int, ...], str, Row] | None:
+    """The header under this separator, and how likely that is."""
+    reader, rows, line = csv.reader(opening, delimiter=separator), [], 1
+    try:
+        for cells in reader:
+            if any(cell.strip(_SEPARATORS + " ") for cell in cells):
+                rows.append(Row(line, cells))
+            line = reader.line_num + 1
+    except csv.Error:
+        rows.append(Row(line, []))  # Reported when the rows are read in earnest.
+    if not rows:
+        return None
+    index, known = _header_among(rows, is_known)
+    header, below = rows[index], rows[index + 1 :]
+    width = len(header.cells)
+    # Cells may hold tables of their own, with another separator.
+    alike = [len(row.cells) == width for row in below]
+    fits = width > 1 and alike[:1] == [True] and 2 * sum(alike) >= len(alike)
+    return (fits, fits or known > 0, -header.line, known, width), separator, header
+
+
+def _header_among(rows: list[Row], is_known: Callable[[str], bool]) -> tuple[int, int]:
+    """Its index, and how many known columns it names. With none it is the first row."""
+    widest_above = 0
+    for index, row in enumerate(rows):
+        filled = [cell.strip() for cell in row.cells if cell.strip()]
+        known = sum(map(is_known, filled))
+        # A cell of data may read `id` by chance, but a title is narrower than its table.
+        alone = len(filled) == widest_above == 1 and filled[0].lower().startswith("input.")
+        if known > 1 or (known and (len(filled) > widest_above or alone)):
+            return index, known
+        widest_above = max(widest_above, len(filled))
+    return 0, 0
+
+
+def _checked_rows(
+    path: Path, lines: Iterable[str], first_line: int, separator: str, spaced: bool
+) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
+    line = first_line
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield Row(line, cells)
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        problem = (
+            TOO_LARGE
+            if "field limit" in str(error)
+            else "a quote in this row is not closed, or is not doubled inside a quoted cell"
+        )
+        raise InputError(f"{path}:{line}: {problem}") from None
+
+
+def _bounded_lines(path: Path, file: TextIO) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: file.readline(MAX_CASE_BYTES + 1), ""), 1):
+        if len(line) > MAX_CASE_BYTES:
+            raise InputError(f"{path}:{number}: {TOO_LARGE}")
+        yield line
+
+
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,299})(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+_DECIMAL_COMMA = re.compile(r"((?:[<>]=?\s*)?)(-?(?:0|[1-9][0-9]*)),([0-9]+)")
+# A spreadsheet's thousands marks, where there is no taking them for decimal marks.
+_GROUPED = re.compile(
+    r"(-?[1-9][0-9]{0,2}([,.'\u00a0\u202f])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?"
+)
+_MEANT_AS_JSON = re.compile(r"""\{\s*["'“$].*|\[\s*["'“{].*""", re.DOTALL)
+
+
+def expectation_in(text: str, separator: str) -> Any:
+    """Raises ValueError for a cell that could be read in two ways, or is broken JSON."""
+    if text[0] in "{[":
+        try:
+            return read_json(text.encode())[0]
+        except ValueError as error:
+            # `[urgent] call back` is text.
+            if _MEANT_AS_JSON.fullmatch(text) or str(error) == TOO_DEEP:
+                raise
+            return text
+    if (word := text.lower()) in ("true", "false"):
+        # Spreadsheets save `true` as `TRUE`.
+        return {"$oneOf": [*dict.fromkeys([text, word]), word == "true"]}
+    dotted = with_decimal_point(text, separator)
+    if (number := number_in(dotted)) is not None:
+        return {"$oneOf": [*dict.fromkeys([text, dotted]), number]}
+    return dotted if text[0] in "<>" else text
+
+
+def number_in(text: str) -> int | float | None:
+    if not (spelled := _NUMBER.fullmatch(text)):
+        return None
+    if not spelled[2] and not spelled[3]:
+        return int(text)
+    return float(text) if math.isfinite(float(text)) else None
+
+
+def with_decimal_point(text: str, separator: str) -> str:
+    """Where commas separate the cells, `1,2` is text; a band's bound is a number anywhere."""
+    if grouped := _GROUPED.fullmatch(text):
+        whole, mark, fraction = grouped.groups()
+        if fraction or mark not in ",." or whole.count(mark) > 1:
+            return whole.replace(mark, "") + (f".{fraction}" if fraction else "")
+    found = _DECIMAL_COMMA.fullmatch(text)
+    if not found or (separator == "," and not found[1]):
+        return text
+    band, whole, fraction = found.groups()
+    if len(fraction) == 3 and whole.lstrip("-") != "0" and len(whole.lstrip("-")) <= 3:
+        raise ValueError(
+            f"the comma in {text!r} could mark decimals or thousands; "
+            f"write {band}{whole}.{fraction} or {band}{whole}{fraction}"
+        )
+    return f"{band}{whole}.{fraction}"
+
 
 _PREFIXES = ("input", "expected")
 _LIMIT_COLUMNS = {f"limits.{key}".lower(): key for key in LIMIT_KEYS}

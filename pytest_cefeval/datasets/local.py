@@ -8,11 +8,10 @@ from typing import Any
 
 from pytest_cefeval.cases import Case
 from pytest_cefeval.datasets.checking import CaseChecker, header_problems, lines_down
-from pytest_cefeval.datasets.content import HEADER_KEYS
-from pytest_cefeval.datasets.jsontext import NOT_UTF8, BadJson, read_json
+from pytest_cefeval.datasets.content import HEADER_KEYS, NOT_UTF8, BadJson, read_json
 from pytest_cefeval.errors import InputError, Problems
-from pytest_cefeval.limits import MAX_CASE_BYTES
 from pytest_cefeval.names import name_problem
+from pytest_cefeval.text import MAX_CASE_BYTES
 
 FILE_SUFFIXES = (".jsonl", ".csv")
 # In cases/, these are surely meant as cases; any other file is a note or an editor's backup.

@@ -9,9 +9,7 @@ from pytest_cefeval.clock import timestamp
 from pytest_cefeval.datasets.content import decode_object
 from pytest_cefeval.datasets.repository import LEGACY_PREFIX, MIGRATED_KEY, Progress
 from pytest_cefeval.names import name_problem
-from pytest_cefeval.store.bulk import children, overlapped
-from pytest_cefeval.store.keys import is_key
-from pytest_cefeval.store.protocol import EvalStore
+from pytest_cefeval.store.protocol import EvalStore, children, is_key, overlapped
 
 
 @dataclass

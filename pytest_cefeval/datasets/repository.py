@@ -19,9 +19,8 @@ from pytest_cefeval.datasets.content import (
 )
 from pytest_cefeval.errors import InputError, StoreError
 from pytest_cefeval.names import name_problem, some_of, suggestion
-from pytest_cefeval.store.bulk import children, overlapped
-from pytest_cefeval.store.keys import is_key
 from pytest_cefeval.store.opening import OpenedStore
+from pytest_cefeval.store.protocol import children, is_key, overlapped
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

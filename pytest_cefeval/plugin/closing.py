@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 import pytest
 from _pytest.junitxml import xml_key
 
+from pytest_cefeval.commands.conclude import Conclusion, conclude_execution, conclude_workers
+from pytest_cefeval.commands.publish import experiments_json, write_copies
+from pytest_cefeval.commands.setting import Setting
 from pytest_cefeval.errors import CefError
-from pytest_cefeval.evaluation.conclusion import Conclusion, conclude_execution, conclude_workers
-from pytest_cefeval.evaluation.copies import experiments_json, write_copies
-from pytest_cefeval.evaluation.setting import Setting
 from pytest_cefeval.plugin.host import QUIET, host_of
 from pytest_cefeval.plugin.running import Running
 from pytest_cefeval.plugin.startup import spare_surviving_objects
 from pytest_cefeval.plugin.work import WORK
 from pytest_cefeval.reports.markdown import add_to_step_summary
 from pytest_cefeval.reports.terminal import Line
+from pytest_cefeval.targets.workflow import public_form
 from pytest_cefeval.text import printable
-from pytest_cefeval.workflows.workflow import public_form
 
 if TYPE_CHECKING:
     from pytest_cefeval.plugin.controller import Controller

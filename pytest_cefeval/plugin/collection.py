@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from pytest_cefeval.commands.plan import DatasetPlan, Planner, Source
 from pytest_cefeval.errors import CefError, InputError
-from pytest_cefeval.evaluation.planning import DatasetPlan, Planner
-from pytest_cefeval.evaluation.sources import Source
 from pytest_cefeval.plugin.arguments import has_marked_tests
 from pytest_cefeval.plugin.marks import parametrize, tagged, work_of_function
 from pytest_cefeval.plugin.nodes import (
@@ -129,27 +128,27 @@ class Collection:
             name = origin.name if isinstance(origin, Source) else origin.stem
             evals.add_marker(pytest.mark.skip(reason=f"an eval: run it with {option} {name}"))
             homeless.own_markers = evals.own_markers
-        for unit in plan.units:
-            path, line = places.get(unit.case_id) or (homeless.path, 1)
-            numbered = f"{unit.case_id}[r{unit.repeat}]"
+        for run_id in plan.run_ids:
+            path, line = places.get(run_id.case_id) or (homeless.path, 1)
+            numbered = f"{run_id.case_id}[r{run_id.repeat}]"
             if choice.parts:
-                named = [(path, name) for name in ("", unit.case_id, numbered)]
+                named = [(path, name) for name in ("", run_id.case_id, numbered)]
                 for key in named:
                     unmatched.pop(key, None)
                 if not (choice.whole or any(key in choice.parts for key in named)):
                     continue
-            if unit.case_id not in parents:
-                is_case_file = isinstance(evals, EvalFolder) and unit.case_id in places
-                parents[unit.case_id] = _case_file(evals, path) if is_case_file else homeless
-            parent = parents[unit.case_id]
+            if run_id.case_id not in parents:
+                is_case_file = isinstance(evals, EvalFolder) and run_id.case_id in places
+                parents[run_id.case_id] = _case_file(evals, path) if is_case_file else homeless
+            parent = parents[run_id.case_id]
             name = (
-                numbered if plan.repeats > 1 or (path, numbered) in choice.parts else unit.case_id
+                numbered if plan.repeats > 1 or (path, numbered) in choice.parts else run_id.case_id
             )
             yield EvalItem.from_parent(
                 parent,
                 name=name,
                 nodeid=f"{parent.nodeid}::{name}",
-                work=Work(plan, unit, Form.PLAIN),
+                work=Work(plan, run_id, Form.PLAIN),
                 evals=evals,
                 line=line,
             )

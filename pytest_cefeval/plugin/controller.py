@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_cefeval.commands.session import Tally
+from pytest_cefeval.commands.setting import Setting
 from pytest_cefeval.errors import CefError
-from pytest_cefeval.evaluation.execution import Tally
-from pytest_cefeval.evaluation.interrupts import Interrupts
-from pytest_cefeval.evaluation.setting import Setting
 from pytest_cefeval.plugin.groups import EVAL_GROUP, LargeGroupScheduling
 from pytest_cefeval.plugin.host import host_of
 from pytest_cefeval.plugin.link import BEGIN, INTERRUPT
 from pytest_cefeval.plugin.work import most_misses, usage_error
+from pytest_cefeval.runner.signals import Interrupts
 
 if TYPE_CHECKING:
     from pytest_cefeval.plugin.closing import Closing

@@ -13,12 +13,12 @@ import pytest
 from pytest_cefeval.cases import Case
 from pytest_cefeval.clock import elapsed_ms
 from pytest_cefeval.errors import describe_exception
-from pytest_cefeval.experiments.records import RunMetrics, RunRecord
-from pytest_cefeval.experiments.subject import CutShort
 from pytest_cefeval.plugin.work import WORK, Work
+from pytest_cefeval.results.records import RunMetrics, RunRecord
+from pytest_cefeval.runner.eval import CutShort
 from pytest_cefeval.scoring.score import Score
-from pytest_cefeval.workflows.outputs import json_output
-from pytest_cefeval.workflows.targets import Outcome, RunContext, TargetError, as_outcome
+from pytest_cefeval.targets.outputs import json_output
+from pytest_cefeval.targets.protocol import Outcome, RunContext, TargetError, as_outcome
 
 if TYPE_CHECKING:
     from pytest_cefeval.plugin.running import Running
@@ -34,7 +34,7 @@ class _Handle:
             pytest.fail(f"{request.fixturename} needs a mark, such as {mark}", pytrace=False)
         self._item: pytest.Item = request.node
         self._work: Work = self._item.stash[WORK]
-        self.id, self.repeat = self._work.unit
+        self.id, self.repeat = self._work.run_id
 
     @cached_property
     def case(self) -> Case:

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from pytest_cefeval.commands.plan import Planner, Source
 from pytest_cefeval.errors import CefError, InputError
-from pytest_cefeval.evaluation.planning import Planner
-from pytest_cefeval.evaluation.sources import Source
 from pytest_cefeval.plugin.wanted import Origin, Wanted
 from pytest_cefeval.plugin.work import WORK, Form, Work
 
@@ -18,7 +17,7 @@ _FORMS = {"cef_run": Form.ASSERTIONS, "cef_case": Form.BODY}
 def parametrize(
     metafunc: pytest.Metafunc, mark: pytest.Mark, planner: Planner, wanted: Wanted
 ) -> None:
-    """One test for each unit. Those not asked for are still listed, so that an IDE can name one."""
+    """One test for each run. Those not asked for are still listed, so that an IDE can name one."""
     definition = metafunc.definition
     asked = definition.path in wanted.arguments.test_files
     fixtures = [name for name in _FORMS if name in metafunc.fixturenames]
@@ -54,11 +53,11 @@ def parametrize(
         fixtures[0],
         [
             pytest.param(
-                Work(plan, unit, _FORMS[fixtures[0]]),
-                id=f"{unit.case_id}-r{unit.repeat}" if plan.repeats > 1 else unit.case_id,
+                Work(plan, run_id, _FORMS[fixtures[0]]),
+                id=f"{run_id.case_id}-r{run_id.repeat}" if plan.repeats > 1 else run_id.case_id,
                 marks=marks,
             )
-            for unit in plan.units
+            for run_id in plan.run_ids
         ],
         indirect=True,
     )
@@ -81,11 +80,11 @@ def _origin(mark: pytest.Mark, file: Path, planner: Planner, wanted: Wanted) -> 
 
 
 def work_of_function(item: pytest.Function) -> Work | None:
-    """A new one for each item, since other parameters multiply the items that share a unit."""
+    """A new one for each item, since other parameters multiply the items that share a run_id."""
     params = getattr(getattr(item, "callspec", None), "params", {})
     for name in _FORMS:
         if isinstance(shared := params.get(name), Work):
-            work = Work(shared.plan, shared.unit, shared.form)
+            work = Work(shared.plan, shared.run_id, shared.form)
             work.function = _function_name(item, list(params).index(name), work)
             return work
     return None
@@ -93,7 +92,7 @@ def work_of_function(item: pytest.Function) -> Work | None:
 
 def _function_name(item: pytest.Function, position: int, work: Work) -> str:
     """The test's name without the case: `test_reply`, or `test_reply[gpt]`."""
-    case_id, repeat = work.unit
+    case_id, repeat = work.run_id
     ids = list(item.callspec._idlist)
     own = f"{case_id}-r{repeat}" if work.plan.repeats > 1 else case_id
     escaped = own.encode("unicode_escape").decode()

@@ -8,17 +8,16 @@ from typing import TYPE_CHECKING, Any, cast
 
 import pytest
 
+from pytest_cefeval.commands.dataset_eval import DatasetEval, storable
 from pytest_cefeval.errors import StoreError
-from pytest_cefeval.experiments.lanes import Job, current_job
-from pytest_cefeval.experiments.records import RunRecord
 from pytest_cefeval.plugin.handles import NO_VERDICT, BodyTarget, describe_failure
 from pytest_cefeval.plugin.work import WORK
 from pytest_cefeval.reports.junit import score_properties
 from pytest_cefeval.reports.terminal import describe_miss
-from pytest_cefeval.scoring.score import ASSERTION_SCORER, Score
-from pytest_cefeval.scoring.verdict import verdict
+from pytest_cefeval.results.records import RunRecord
+from pytest_cefeval.runner.run import Job, current_job
+from pytest_cefeval.scoring.score import ASSERTION_SCORER, Score, verdict
 from pytest_cefeval.text import printable
-from pytest_cefeval.workflows.subject import DatasetSubject, storable
 
 if TYPE_CHECKING:
     from pytest_cefeval.plugin.running import Running
@@ -92,7 +91,7 @@ def run_assertions(running: "Running", item: pytest.Item, body: Callable[[], Non
 
 
 def run_body(running: "Running", item: pytest.Item, body: Callable[[], None]) -> None:
-    target = cast(BodyTarget, cast(DatasetSubject, item.stash[WORK].subject).target)
+    target = cast(BodyTarget, cast(DatasetEval, item.stash[WORK].subject).target)
     target.handle, target.raised = cast(Any, item).funcargs["cef_case"], None
     target.body = lambda: _run_whole(running, item, body)
     try:

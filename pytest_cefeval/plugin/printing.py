@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 import pytest
 
-from pytest_cefeval.experiments.lanes import Job, current_job
+from pytest_cefeval.runner.run import Job, current_job
 
 
 def _ahead_of_pytest() -> Job | None:

@@ -12,11 +12,9 @@ from typing import Any
 import pytest
 
 from pytest_cefeval.aio import resolve
+from pytest_cefeval.commands.session import Execution
+from pytest_cefeval.commands.setting import Setting
 from pytest_cefeval.errors import CefError
-from pytest_cefeval.evaluation.execution import Execution
-from pytest_cefeval.evaluation.setting import Setting
-from pytest_cefeval.experiments.lanes import Job
-from pytest_cefeval.experiments.subject import Subject
 from pytest_cefeval.plugin import outcomes
 from pytest_cefeval.plugin.fixtures import set_up_session_fixtures
 from pytest_cefeval.plugin.link import WorkerLink
@@ -24,6 +22,8 @@ from pytest_cefeval.plugin.nodes import EvalItem
 from pytest_cefeval.plugin.printing import route_printing
 from pytest_cefeval.plugin.startup import spare_surviving_objects
 from pytest_cefeval.plugin.work import WORK, Form, Work, most_misses, usage_error
+from pytest_cefeval.runner.eval import Eval
+from pytest_cefeval.runner.run import Job
 from pytest_cefeval.text import printable
 
 _TIMER = pytest.StashKey[Any]()
@@ -38,7 +38,7 @@ class Running:
         self,
         session: pytest.Session,
         setting: Setting,
-        experiment_ids: Mapping[Subject, str],
+        experiment_ids: Mapping[Eval, str],
         chosen: Mapping[pytest.Item, Work],
         widths: Mapping[str, int],
         announcement: list[str],
@@ -101,7 +101,7 @@ class Running:
 
     def _job(self, item: pytest.Item) -> Job | None:
         work = item.stash[WORK]
-        return self.execution.jobs.get((work.subject, work.unit)) if work.subject else None
+        return self.execution.jobs.get((work.subject, work.run_id)) if work.subject else None
 
     def _start_group(self, item: pytest.Item) -> None:
         work, execution = item.stash[WORK], self.execution
@@ -118,12 +118,12 @@ class Running:
             streams = {sys.stdout, sys.stderr, *self._uncaptured}
             route_printing(streams, self._cleanups.enter_context(self._routing))
         works = [each.stash[WORK] for each in items if each not in self._lacking_fixtures]
-        units = [(each.subject, each.unit) for each in works if each.subject]
+        run_ids = [(each.subject, each.run_id) for each in works if each.subject]
         if not execution.recorders:
             self._cleanups.enter_context(execution.interrupts.handled())
         self._misses = max(self._misses, self._session.testsfailed)
         try:
-            for subject in dict.fromkeys(subject for subject, _ in units):
+            for subject in dict.fromkeys(subject for subject, _ in run_ids):
                 if self._link and subject in execution.recorders:
                     execution.recorders[subject].look_again()
                 execution.recorder(subject)
@@ -132,9 +132,9 @@ class Running:
         except CefError as error:
             raise _Refusal(printable(str(error))) from None
         if work.form is Form.BODY:
-            execution.keep_here([execution.job(*each) for each in units])
+            execution.keep_here([execution.job(*each) for each in run_ids])
         else:
-            execution.start(units, self._widths.get(work.group, 1))
+            execution.start(run_ids, self._widths.get(work.group, 1))
 
     def _on_over(self, job: Job) -> None:
         """The runner is ahead of pytest, so -x must be honoured here to save any money."""

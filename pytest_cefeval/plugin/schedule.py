@@ -5,12 +5,13 @@ from collections import defaultdict
 import pytest
 from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
+from pytest_cefeval.commands.plan import DatasetPlan, Planner
 from pytest_cefeval.errors import Problems
-from pytest_cefeval.evaluation.planning import DatasetPlan, Planner
-from pytest_cefeval.experiments.subject import Subject, Unit
 from pytest_cefeval.plugin.handles import BodyTarget
 from pytest_cefeval.plugin.running import Running
 from pytest_cefeval.plugin.work import WORK, Form, Work
+from pytest_cefeval.results.keys import RunId
+from pytest_cefeval.runner.eval import Eval
 from pytest_cefeval.text import printable
 
 Chosen = dict[pytest.Item, Work]
@@ -67,7 +68,7 @@ def _put_in_order(items: list[pytest.Item]) -> None:
         if work is None:
             return (0,)
         series = (item.path, work.function) if work.function else work.plan
-        return work.form, firsts.setdefault(series, len(firsts)), work.unit.repeat
+        return work.form, firsts.setdefault(series, len(firsts)), work.run_id.repeat
 
     items.sort(key=rank)
 
@@ -111,8 +112,8 @@ def _name_functions(chosen: Chosen) -> None:
             work.function = f"{item.location[0].removesuffix('.py')}::{work.function}"
 
 
-def _attach_subjects(chosen: Chosen, planner: Planner, problems: Problems) -> list[Subject]:
-    subjects: dict[object, Subject | None] = {}
+def _attach_subjects(chosen: Chosen, planner: Planner, problems: Problems) -> list[Eval]:
+    subjects: dict[object, Eval | None] = {}
     for work in chosen.values():
         function = work.function if work.form is Form.BODY else None
         if (key := (work.plan, function)) not in subjects:
@@ -128,7 +129,7 @@ def _attach_subjects(chosen: Chosen, planner: Planner, problems: Problems) -> li
 
 
 def _provider(work: Work) -> str | None:
-    provider = work.subject and work.subject.provider(work.unit)
+    provider = work.subject and work.subject.provider(work.run_id)
     return provider.name if provider else None
 
 
@@ -139,14 +140,14 @@ def _other_shards(chosen: Chosen, index: int, count: int) -> list[pytest.Item]:
     providers = set()
     for plan in plans:
         if isinstance(plan, DatasetPlan):
-            dealt |= {(plan, unit): turn for turn, unit in enumerate(sorted(plan.units))}
+            dealt |= {(plan, run_id): turn for turn, run_id in enumerate(sorted(plan.run_ids))}
         else:
-            providers |= {plan.provider(unit).name for unit in plan.units}
+            providers |= {plan.provider(run_id).name for run_id in plan.run_ids}
     dealt |= {name: turn for turn, name in enumerate(sorted(providers))}
     others = [
         item
         for item, work in chosen.items()
-        if dealt[_provider(work) or (work.plan, work.unit)] % count != index - 1
+        if dealt[_provider(work) or (work.plan, work.run_id)] % count != index - 1
     ]
     for item in others:
         del chosen[item]
@@ -158,13 +159,13 @@ def _form_groups(
 ) -> dict[str, int]:
     """A group goes whole to one worker. Returns each group's share of the concurrency."""
     setting = planner.setting
-    turns: dict[tuple[Subject | None, Unit], int] = {}
+    turns: dict[tuple[Eval | None, RunId], int] = {}
     providers: dict[str, int] = {}
     for work in chosen.values():
         if provider := _provider(work):
             providers.setdefault(provider, len(providers))
         else:
-            turns.setdefault((work.subject, work.unit), len(turns))
+            turns.setdefault((work.subject, work.run_id), len(turns))
     lanes = max(1, min(workers, setting.concurrency, len(turns)))
     marks: dict[str, pytest.MarkDecorator] = {}
     for item, work in chosen.items():
@@ -175,7 +176,7 @@ def _form_groups(
                 f"cef-agents-{providers[provider] % (setting.options.jobs or len(providers))}"
             )
         else:
-            work.group = f"cef-cases-{turns[work.subject, work.unit] % lanes}"
+            work.group = f"cef-cases-{turns[work.subject, work.run_id] % lanes}"
         if work.group not in marks:
             marks[work.group] = pytest.mark.xdist_group(work.group)
         item.add_marker(marks[work.group])

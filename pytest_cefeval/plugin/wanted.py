@@ -3,10 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_cefeval.commands.plan import Planner, Source
 from pytest_cefeval.datasets.local import FILE_SUFFIXES
 from pytest_cefeval.errors import Problems
-from pytest_cefeval.evaluation.planning import Planner
-from pytest_cefeval.evaluation.sources import Source
 from pytest_cefeval.plugin.arguments import ALL, Arguments
 
 # A dataset, or a suite's file.
@@ -50,7 +49,7 @@ class Wanted:
             self._add_listed()
 
     def suite_path(self, typed: str) -> Path:
-        from pytest_cefeval.agents.lookup import find_suite
+        from pytest_cefeval.agents.suite import find_suite
 
         return self.arguments.path_of(str(find_suite(self._project, typed)))
 
@@ -67,7 +66,7 @@ class Wanted:
             self.choices.setdefault(origin, Choice()).whole = True
 
     def _add_listed(self) -> None:
-        from pytest_cefeval.agents.lookup import find_suites
+        from pytest_cefeval.agents.suite import find_suites
 
         with self.problems.gather():
             listed: list[Origin] = [*self._sources.local, *find_suites(self._project).values()]

@@ -6,19 +6,18 @@ from pathlib import Path
 
 import pytest
 
+from pytest_cefeval.commands.plan import Planner
+from pytest_cefeval.commands.setting import Options, Setting
+from pytest_cefeval.config import Project
 from pytest_cefeval.errors import CefError, InputError, Problems
-from pytest_cefeval.evaluation.options import Options
-from pytest_cefeval.evaluation.planning import Planner
-from pytest_cefeval.evaluation.setting import Setting
 from pytest_cefeval.plugin.arguments import Arguments
 from pytest_cefeval.plugin.closing import Closing
 from pytest_cefeval.plugin.collection import Collection
 from pytest_cefeval.plugin.host import host_of
 from pytest_cefeval.plugin.wanted import Wanted
 from pytest_cefeval.plugin.work import usage_error
-from pytest_cefeval.project import Project
 from pytest_cefeval.store.opening import DEFAULT_FOLDER, StoreOptions, open_store
-from pytest_cefeval.workflows.workflow import WorkflowChoice
+from pytest_cefeval.targets.workflow import WorkflowChoice
 
 _A_DEBUGGING_SESSION_MS = 24 * 3600 * 1000
 

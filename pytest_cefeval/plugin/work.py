@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from pytest_cefeval.commands.plan import DatasetPlan
 from pytest_cefeval.errors import CefError
-from pytest_cefeval.evaluation.planning import DatasetPlan
-from pytest_cefeval.experiments.subject import Subject, Unit
+from pytest_cefeval.results.keys import RunId
+from pytest_cefeval.runner.eval import Eval
 from pytest_cefeval.text import printable
 
 if TYPE_CHECKING:
-    from pytest_cefeval.agents.subject import SuiteSubject
+    from pytest_cefeval.agents.suite_eval import SuiteEval
 
 
 class Form(enum.IntEnum):
@@ -28,11 +29,11 @@ class Form(enum.IntEnum):
 
 @dataclass(slots=True, eq=False)
 class Work:
-    plan: "DatasetPlan | SuiteSubject"
-    unit: Unit
+    plan: "DatasetPlan | SuiteEval"
+    run_id: RunId
     form: Form
     # The rest is filled in once the selection is final.
-    subject: Subject | None = None
+    subject: Eval | None = None
     # The function's name with its other parameters: the name of its score, or of its experiment.
     function: str = ""
     group: str = ""
@@ -40,10 +41,10 @@ class Work:
     @property
     def tags(self) -> list[str]:
         tags = self.plan.tags if isinstance(self.plan, DatasetPlan) else {}
-        return tags.get(self.unit.case_id, [])
+        return tags.get(self.run_id.case_id, [])
 
     def __repr__(self) -> str:
-        return f"<case {self.unit.case_id}, repeat {self.unit.repeat}>"
+        return f"<case {self.run_id.case_id}, repeat {self.run_id.repeat}>"
 
 
 WORK = pytest.StashKey[Work]()

@@ -2,7 +2,7 @@
 
 import math
 
-from pytest_cefeval.experiments.statistics import Interval
+from pytest_cefeval.analysis.statistics import Interval
 
 UNKNOWN = "-"
 

@@ -6,12 +6,10 @@ import math
 
 from markupsafe import escape
 
-from pytest_cefeval.experiments.outcomes import composite, outcome
-from pytest_cefeval.experiments.records import RunRecord
-from pytest_cefeval.experiments.results import Results
-from pytest_cefeval.experiments.statistics import total
-from pytest_cefeval.experiments.summary import summary_of
+from pytest_cefeval.analysis.statistics import total
+from pytest_cefeval.analysis.summary import composite, outcome, summary_of
 from pytest_cefeval.reports.wording import describe_miss, run_name
+from pytest_cefeval.results.records import Results, RunRecord
 from pytest_cefeval.scoring.score import LIMIT_SCORER
 from pytest_cefeval.text import one_line
 

@@ -3,14 +3,14 @@
 import os
 import re
 
-from pytest_cefeval.experiments.comparison import Comparison
-from pytest_cefeval.experiments.leaderboard import leaderboard
-from pytest_cefeval.experiments.results import Results
-from pytest_cefeval.experiments.summary import summary_of
+from pytest_cefeval.analysis.comparison import Comparison
+from pytest_cefeval.analysis.leaderboard import leaderboard
+from pytest_cefeval.analysis.summary import summary_of
 from pytest_cefeval.names import some_of
 from pytest_cefeval.reports import tables, wording
-from pytest_cefeval.reports.facts import facts
 from pytest_cefeval.reports.tables import Table
+from pytest_cefeval.reports.wording import facts
+from pytest_cefeval.results.records import Results
 from pytest_cefeval.text import one_line
 
 _MOST_ROWS = 20

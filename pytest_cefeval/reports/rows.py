@@ -8,9 +8,8 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from pytest_cefeval.experiments.outcomes import breaches, composite, outcome, score_names
-from pytest_cefeval.experiments.records import CellRow, RunRecord
-from pytest_cefeval.experiments.results import Results
+from pytest_cefeval.analysis.summary import breaches, composite, outcome, score_names
+from pytest_cefeval.results.records import CellRow, Results, RunRecord
 from pytest_cefeval.scoring.score import LIMIT_SCORER
 from pytest_cefeval.text import clip, printable
 

@@ -3,16 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from pytest_cefeval.experiments.comparison import Comparison
-from pytest_cefeval.experiments.leaderboard import Standing
-from pytest_cefeval.experiments.outcomes import by_case, outcome
-from pytest_cefeval.experiments.records import Experiment, RunRecord, Summary
-from pytest_cefeval.experiments.results import Results
-from pytest_cefeval.experiments.statistics import NEGLIGIBLE, Interval
-from pytest_cefeval.experiments.summary import headline_score
+from pytest_cefeval.analysis.comparison import Comparison
+from pytest_cefeval.analysis.leaderboard import Standing
+from pytest_cefeval.analysis.statistics import NEGLIGIBLE, Interval
+from pytest_cefeval.analysis.summary import by_case, headline_score, outcome
 from pytest_cefeval.names import some_of
 from pytest_cefeval.reports import figures
 from pytest_cefeval.reports.wording import VERDICT_TONES, Tone, miss_in_one_line, run_name
+from pytest_cefeval.results.records import Experiment, Results, RunRecord
+from pytest_cefeval.results.summary import Summary
 from pytest_cefeval.text import one_line
 
 CONTENDED = "* shared its provider with other cells, so its time is not comparable"

@@ -1,14 +1,13 @@
 """Summaries for a terminal."""
 
-from pytest_cefeval.experiments.comparison import Comparison
-from pytest_cefeval.experiments.leaderboard import leaderboard
-from pytest_cefeval.experiments.results import Results
-from pytest_cefeval.experiments.summary import summary_of
+from pytest_cefeval.analysis.comparison import Comparison
+from pytest_cefeval.analysis.leaderboard import leaderboard
+from pytest_cefeval.analysis.summary import summary_of
 from pytest_cefeval.names import counted
 from pytest_cefeval.reports import tables, wording
-from pytest_cefeval.reports.facts import facts
 from pytest_cefeval.reports.tables import Table
-from pytest_cefeval.reports.wording import Line, describe_miss
+from pytest_cefeval.reports.wording import Line, describe_miss, facts
+from pytest_cefeval.results.records import Results
 from pytest_cefeval.text import one_line
 
 __all__ = ["Line", "closing_summary", "comparison_lines", "describe_miss", "table_lines"]

@@ -1,11 +1,97 @@
-"""Misses in words: field, expected, actual, why."""
+"""Misses in words: the field, what was expected, what came, and where the two part."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from os.path import commonprefix
+from typing import Any
 
-from pytest_cefeval.scoring.matching import ABSENT, NOT_EQUAL
+from pytest_cefeval.scoring.fields import why_missed
+from pytest_cefeval.scoring.matching import ABSENT, NOT_EQUAL, is_matcher, problem
 from pytest_cefeval.scoring.score import FIELD_SCORER, LIMIT_SCORER, Score
+from pytest_cefeval.scoring.values import MISSING, equal
 from pytest_cefeval.text import one_line, preview
+
+_MOST_LINES = 5
+_MOST_ALIGNED = 50
+_WIDTH = 80
+
+Path = tuple[str | int, ...]
+
+
+def differences(expected: Any, actual: Any) -> list[str]:
+    if problem(expected):
+        return []
+    lines = list(islice(_walk((), expected, actual, literal=False), _MOST_LINES + 1))
+    return lines if len(lines) <= _MOST_LINES else [*lines[:_MOST_LINES], "and more"]
+
+
+def _walk(path: Path, expected: Any, actual: Any, *, literal: bool) -> Iterator[str]:
+    """Subsets and matchers are ours to follow: deepdiff would report them as differences."""
+    if not literal and isinstance(expected, dict) and list(expected) == ["$eq"]:
+        expected, literal = expected["$eq"], True
+    is_object = isinstance(expected, dict) and (literal or not is_matcher(expected))
+    if is_object and isinstance(actual, dict):
+        for key in {**expected, **actual} if literal else expected:
+            wanted, found = expected.get(key, MISSING), actual.get(key, MISSING)
+            yield from _walk((*path, key), wanted, found, literal=literal)
+    elif isinstance(expected, list) and isinstance(actual, list):
+        if len(expected) == len(actual):
+            for index, wanted in enumerate(expected):
+                yield from _walk((*path, index), wanted, actual[index], literal=literal)
+        else:
+            yield from _added_and_removed(path, expected, actual, literal=literal)
+    elif path and not _meets(expected, actual, literal=literal):
+        yield _line(path, expected, actual)
+
+
+def _meets(expected: Any, actual: Any, *, literal: bool) -> bool:
+    return equal(expected, actual) if literal else why_missed(expected, actual) is None
+
+
+def _added_and_removed(
+    path: Path, expected: list[Any], actual: list[Any], *, literal: bool
+) -> Iterator[str]:
+    """Arrays of unequal length, aligned so that one insertion is one line."""
+    start, shorter = 0, min(len(expected), len(actual))
+    while start < shorter and _meets(expected[start], actual[start], literal=literal):
+        start += 1
+    end = 0
+    while start + end < shorter and _meets(expected[~end], actual[~end], literal=literal):
+        end += 1
+    wanted, found = expected[start : len(expected) - end], actual[start : len(actual) - end]
+    if not (wanted and found):
+        yield from (_line((*path, i), item, MISSING) for i, item in enumerate(wanted, start))
+        yield from (_line((*path, i), MISSING, item) for i, item in enumerate(found, start))
+    elif max(len(wanted), len(found)) > _MOST_ALIGNED:
+        yield _line((*path, start), wanted[0], found[0])
+    else:
+        for index, one, other in _aligned(wanted, found):
+            if not _meets(one, other, literal=literal):
+                yield _line((*path, start + index), one, other)
+
+
+def _aligned(expected: list[Any], actual: list[Any]) -> list[tuple[int, Any, Any]]:
+    from deepdiff import DeepDiff
+
+    # As text: deepdiff aligns only flat lists, and this bounds its work.
+    one, other = ([preview(item) for item in items] for items in (expected, actual))
+    changes = []
+    for kind, levels in DeepDiff(one, other, view="tree").items():
+        for level in levels:
+            added, removed = kind == "iterable_item_added", kind == "iterable_item_removed"
+            if added or removed or kind == "values_changed":
+                index = level.path(output_format="list", use_t2=added)[0]
+                wanted = MISSING if added else expected[one.index(level.t1)]
+                changes.append(
+                    (index, wanted, MISSING if removed else actual[other.index(level.t2)])
+                )
+    return sorted(changes, key=lambda change: change[0])
+
+
+def _line(path: Path, expected: Any, actual: Any) -> str:
+    place = one_line(".".join(map(str, path)), _WIDTH)
+    return f"at {place}: expected {preview(expected, _WIDTH)}, got {preview(actual, _WIDTH)}"
+
 
 _VALUE_WIDTH = 100
 _REASON_WIDTH = 500
@@ -42,8 +128,6 @@ def _field_lines(key: str, score: Score) -> list[str]:
 
 def _details(score: Score) -> list[str]:
     if isinstance(score.actual, (dict, list)):
-        from pytest_cefeval.scoring.differences import differences
-
         return differences(score.expected, score.actual)
     if isinstance(score.expected, str) and isinstance(score.actual, str):
         same = len(commonprefix([score.expected, score.actual]))  # noqa: RUF071 - not paths

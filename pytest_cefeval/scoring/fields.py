@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pytest_cefeval.scoring.expectations import OPERATORS, problem
-from pytest_cefeval.scoring.matching import Undecidable, mismatch
+from pytest_cefeval.scoring.matching import OPERATORS, Undecidable, mismatch, problem
 from pytest_cefeval.scoring.result_fields import ResultFields, not_applicable
 from pytest_cefeval.scoring.score import FIELD_SCORER, Score
 from pytest_cefeval.scoring.values import MISSING, lookup

@@ -8,7 +8,7 @@ from typing import Any
 from pytest_cefeval.cases import Case
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.names import some_of
-from pytest_cefeval.scoring.expectations import band, is_matcher, problem
+from pytest_cefeval.scoring.matching import band, is_matcher, problem
 from pytest_cefeval.scoring.values import json_type
 from pytest_cefeval.text import one_line
 

@@ -1,7 +1,10 @@
-"""One verdict on one aspect of a run."""
+"""Scores: a name with a verdict, a number or both. Also a run's verdict, and its limits."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
+
+from pytest_cefeval.scoring.values import is_number
 
 FIELD_SCORER = "eval/field@1"
 LIMIT_SCORER = "eval/limit@1"
@@ -22,3 +25,41 @@ class Score:
     key: str = ""
     expected: Any = None
     actual: Any = None
+
+
+def verdict(scores: Iterable[Score]) -> bool | None:
+    """Whether every judged score passed; None if none was judged. Limits never count."""
+    passed = None
+    for score in scores:
+        if score.passed is not None and score.scorer != LIMIT_SCORER:
+            if not score.passed:
+                return False
+            passed = True
+    return passed
+
+
+LIMIT_KEYS = ("maxDurationMs", "maxTokens", "maxSteps", "maxCost")
+_REASONS = {True: None, False: "over the limit", None: "not reported"}
+
+
+def score_limits(
+    limits: Mapping[str, float] | None,
+    *,
+    duration_ms: float | None,
+    tokens: float | None,
+    steps: float | None,
+    cost: float | None,
+) -> list[Score]:
+    """A metric that was not reported gives no verdict."""
+    if not limits:
+        return []
+    scores = []
+    for key, actual in zip(LIMIT_KEYS, (duration_ms, tokens, steps, cost), strict=True):
+        if key not in limits or not is_number(most := limits[key]):
+            continue
+        passed = None if actual is None else actual <= most
+        reason = _REASONS[passed]
+        scores.append(
+            Score(passed, reason, scorer=LIMIT_SCORER, key=key, expected=most, actual=actual)
+        )
+    return scores

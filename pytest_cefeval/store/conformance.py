@@ -8,8 +8,7 @@ from functools import partial
 from typing import Any
 
 from pytest_cefeval.errors import describe_exception
-from pytest_cefeval.store.bulk import overlapped
-from pytest_cefeval.store.protocol import EvalStore
+from pytest_cefeval.store.protocol import EvalStore, overlapped
 
 _RACES = 20
 _WRITERS = 8

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from pytest_cefeval.errors import StoreError
-from pytest_cefeval.store.keys import checked, is_key
+from pytest_cefeval.store.protocol import checked, is_key
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _FIRST_READ_BYTES = 32 * 1024

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from pytest_cefeval.errors import InputError, StoreError
+from pytest_cefeval.store.credentials import GATEWAY, StoreOptions, setting
 from pytest_cefeval.store.folder import FolderStore, make_ignored_folder
 from pytest_cefeval.store.protocol import EvalStore
-from pytest_cefeval.store.settings import GATEWAY, StoreOptions, setting
 
 __all__ = ["DEFAULT_FOLDER", "OpenedStore", "StoreOptions", "adopt_store", "open_store"]
 

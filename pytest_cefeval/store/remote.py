@@ -4,10 +4,9 @@ import re
 from urllib.parse import urlsplit
 
 from pytest_cefeval.errors import InputError, Problems
-from pytest_cefeval.store.credentials import Credentials
-from pytest_cefeval.store.keys import is_key
+from pytest_cefeval.store.credentials import GATEWAY, Credentials, StoreOptions, setting
+from pytest_cefeval.store.protocol import is_key
 from pytest_cefeval.store.s3 import S3Store
-from pytest_cefeval.store.settings import GATEWAY, StoreOptions, setting
 
 _S3_URL = re.compile(r"s3://(?P<bucket>[\w.-]{1,255})(?:/+(?P<prefix>.*?)/*)?", re.I | re.A)
 _PUBLIC_KEY = re.compile(r"(?:0x)?([0-9a-f]{64})")
@@ -43,7 +42,7 @@ def open_remote(location: str, options: StoreOptions) -> S3Store:
 
     credentials = Credentials(access_key, secret)
     if is_gateway and endpoint:
-        from pytest_cefeval.store.minting import IssuedCredentials, MintedCredentials
+        from pytest_cefeval.store.gateway import IssuedCredentials, MintedCredentials
 
         if access_key:
             credentials = IssuedCredentials(endpoint, access_key, secret)

@@ -1,14 +1,165 @@
-"""A store in an S3 bucket."""
+"""A store in an S3 bucket, through boto3, with retries that give up in seconds."""
 
 import os
+import random
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pytest_cefeval.errors import StoreError
-from pytest_cefeval.store.credentials import Credentials
-from pytest_cefeval.store.keys import checked, is_key
-from pytest_cefeval.store.s3_client import S3Client, S3Failure
+from pytest_cefeval.store.credentials import Credential, Credentials
+from pytest_cefeval.store.protocol import checked, is_key
+from pytest_cefeval.text import clip, printable
+
+CONNECT_TIMEOUT_S = 3.0
+READ_TIMEOUT_S = 6.0
+NO_RETRY_AFTER_S = 10.0
+FIRST_BACK_OFF_S = 0.05
+MAX_ATTEMPTS = 7
+_MAX_CONNECTIONS = 512
+# 409 is S3's answer to a conditional write that overlapped another.
+_TRANSIENT_STATUSES = {408, 409, 429, 500, 502, 503, 504}
+_KEY_REFUSED_CODES = {"InvalidAccessKeyId", "ExpiredToken", "InvalidToken"}
+
+
+class S3Failure(StoreError):
+    """`status` and `code` are the server's, or 0 and "" if it gave no answer."""
+
+    def __init__(self, message: str, status: int = 0, code: str = "", transient: bool = False):
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.transient = transient or status in _TRANSIENT_STATUSES or code == "RequestTimeout"
+        # Whether an earlier attempt may have taken effect.
+        self.retried = False
+
+
+class S3Client:
+    def __init__(
+        self, bucket: str, endpoint: str | None, credentials: Credentials, location: str
+    ) -> None:
+        self._bucket = bucket
+        self._endpoint = endpoint
+        self._credentials = credentials
+        self._location = location
+        self._connected: tuple[Credential | None, Any] = (None, None)
+        self._connecting = threading.Lock()
+
+    def call(self, action: str, operation: str, **parameters: Any) -> dict[str, Any]:
+        """boto3's reply, its `Body` read. `action` says in errors what was being done."""
+        deadline = time.monotonic() + NO_RETRY_AFTER_S
+        retries = 0
+        replaced = False
+        while True:
+            credential = self._credentials.current()
+            try:
+                return self._attempt(credential, operation, parameters)
+            except S3Failure as caught:
+                failure = caught
+            hint = ""
+            if failure.status == 403 or failure.code in _KEY_REFUSED_CODES:
+                if not replaced and self._credentials.replace(credential):
+                    replaced = True
+                    continue
+                hint = f"; {self._credentials.give_up()}"
+            elif failure.code == "NoSuchBucket":
+                hint = "; check the name, or create the bucket first"
+            elif failure.transient and retries + 1 < MAX_ATTEMPTS and time.monotonic() < deadline:
+                # Not the module's generator, which a user's target may have seeded.
+                time.sleep(FIRST_BACK_OFF_S * 2**retries * random.SystemRandom().uniform(0.5, 1))
+                retries += 1
+                continue
+            reason = printable(clip(credential.redact(str(failure)), 300)).rstrip(".")
+            failure.args = (f"cannot {action} in {self._location}: {reason}{hint}",)
+            failure.retried = retries > 0
+            raise failure from None
+
+    def _attempt(
+        self, credential: Credential, operation: str, parameters: dict[str, Any]
+    ) -> dict[str, Any]:
+        try:
+            method = getattr(self._client(credential), operation)
+            reply: dict[str, Any] = method(Bucket=self._bucket, **parameters)
+            if "Body" in reply:
+                reply["Body"] = reply["Body"].read()
+        except Exception as error:
+            raise _as_failure(error) from None
+        # boto3 takes any 200 for success, a proxy's sign-in page included.
+        headers = reply["ResponseMetadata"]["HTTPHeaders"]
+        if headers.get("content-type", "").startswith("text/html") and "etag" not in headers:
+            raise S3Failure("the server answered with a web page; check the endpoint")
+        return reply
+
+    def _client(self, credential: Credential) -> Any:
+        with self._connecting:
+            if self._connected[0] is not credential:
+                self._connected = (credential, _connect(self._endpoint, credential))
+            return self._connected[1]
+
+
+def _connect(endpoint: str | None, credential: Credential) -> Any:
+    import boto3
+    import botocore.session
+    from botocore.config import Config
+    from botocore.handlers import add_expect_header
+
+    session = botocore.session.get_session()
+    # Parsing dates, which nothing here reads, is most of the cost of a listing.
+    session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
+    # `Expect: 100-continue` costs every write a round trip.
+    session.unregister("before-call.s3", add_expect_header)
+    config = Config(
+        connect_timeout=CONNECT_TIMEOUT_S,
+        read_timeout=READ_TIMEOUT_S,
+        # Retries are ours, because a conditional write must know whether it was retried.
+        retries={"total_max_attempts": 1},
+        max_pool_connections=_MAX_CONNECTIONS,
+        parameter_validation=False,
+        signature_version="s3v4",
+        s3={"addressing_style": "path"} if endpoint else None,
+        # Many S3 servers do not know the checksums that boto3 otherwise adds.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    return boto3.Session(botocore_session=session).client(
+        "s3",
+        endpoint_url=endpoint,
+        aws_access_key_id=credential.access_key,
+        aws_secret_access_key=credential.secret,
+        region_name=credential.region,
+        config=config,
+    )
+
+
+def _as_failure(error: Exception) -> S3Failure:
+    from botocore import exceptions
+
+    if isinstance(error, exceptions.ClientError):
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        said = error.response.get("Error", {})
+        code = said.get("Code") or ""
+        named = "" if code == str(status) else f" {code}"
+        return S3Failure(
+            f"HTTP {status}{named}: {said.get('Message') or 'no reason'}", status, code
+        )
+    if isinstance(error, exceptions.NoCredentialsError):
+        return S3Failure(
+            "no credentials: give --access-key and --secret ($CEF_EVAL_KEY, $CEF_EVAL_SECRET), "
+            "or set up AWS credentials"
+        )
+    if isinstance(error, exceptions.ReadTimeoutError):
+        return S3Failure("the server does not answer", transient=True)
+    if isinstance(error, exceptions.ConnectionClosedError):
+        return S3Failure("the server hung up", transient=True)
+    if isinstance(error, exceptions.EndpointConnectionError | exceptions.ConnectTimeoutError):
+        return S3Failure("the server cannot be reached", transient=True)
+    if isinstance(error, exceptions.ProxyConnectionError):
+        # boto3's message holds the proxy's URL, which may hold a password.
+        return S3Failure("the HTTP proxy cannot be reached", transient=True)
+    broken = exceptions.HTTPClientError | exceptions.IncompleteReadError | exceptions.SSLError
+    return S3Failure(str(error), transient=isinstance(error, broken))
+
 
 PROBE_KEY = ".cefeval-probe"
 _WRITER = "cefeval-writer"

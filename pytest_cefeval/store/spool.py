@@ -12,10 +12,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 from pytest_cefeval.errors import StoreError, describe_exception
-from pytest_cefeval.store.bulk import overlap_of, overlapped
 from pytest_cefeval.store.folder import FolderStore
-from pytest_cefeval.store.keys import checked
 from pytest_cefeval.store.opening import OpenedStore
+from pytest_cefeval.store.protocol import checked, overlap_of, overlapped
 
 Result = TypeVar("Result")
 OnConflict = Callable[[str, bytes], object]

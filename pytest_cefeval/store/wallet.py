@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_cefeval.errors import StoreError
-from pytest_cefeval.store.settings import setting
+from pytest_cefeval.store.credentials import setting
 
 try:
     import bip39

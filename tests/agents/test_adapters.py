@@ -4,11 +4,10 @@ import json
 
 import pytest
 
-from pytest_cefeval.agents.adapters.base import Job, is_transient
+from pytest_cefeval.agents.adapters.base import Job, Model, Tokens, is_transient
 from pytest_cefeval.agents.adapters.codex import Codex
 from pytest_cefeval.agents.adapters.omp import Omp
 from pytest_cefeval.agents.processes import Finished
-from pytest_cefeval.agents.usage import Model, Tokens
 from pytest_cefeval.config import AgentConfig
 
 USED = {"input": 4, "output": 3, "cacheRead": 2, "cacheWrite": 1, "cost": {"total": 0.5}}

@@ -9,8 +9,8 @@ import pytest
 
 from pytest_cefeval.agents import cell
 from pytest_cefeval.agents.tasks import PreparedRun
-from pytest_cefeval.experiments.records import RunRecord
-from pytest_cefeval.experiments.subject import CutShort
+from pytest_cefeval.results.records import RunRecord
+from pytest_cefeval.runner.eval import CutShort
 from tests.support.sandbox import wait_until
 from tests.support.suites import COMMIT, TidyTask, suite_toml
 
@@ -89,7 +89,7 @@ def test_a_priced_model_that_reports_no_tokens_is_not_free(bench, script):
 
 
 def test_a_cell_lost_with_its_process_has_a_row_and_is_a_fault(bench):
-    record = bench.load().failure(bench.call.unit, "died")
+    record = bench.load().failure(bench.call.run_id, "died")
     assert (record.fault, record.cell["model"], record.metrics.cost) == ("died", "p/m", None)
 
 

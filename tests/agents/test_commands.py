@@ -5,7 +5,7 @@ import os
 import pytest
 
 from pytest_cefeval.agents.git import run_git
-from pytest_cefeval.agents.secrets import SecretFinder
+from pytest_cefeval.redaction import SecretFinder
 from tests.support.suites import suite_toml, write_project
 
 MODELS = """

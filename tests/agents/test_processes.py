@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from pytest_cefeval.agents import keeper
+from pytest_cefeval.agents import supervisor
 from pytest_cefeval.agents.processes import MAX_CAPTURED_BYTES, ProcessError, run_contained
 from tests.support.suites import COMMIT, living
 
@@ -31,7 +31,7 @@ def test_strays_are_gone_before_grading(bench, ending, status):
     assert (record.cell["status"], record.cell["alive"]) == (status, 0)
 
 
-def test_a_lost_keeper_is_our_fault_and_leaves_nothing_either(bench):
+def test_a_lost_supervisor_is_our_fault_and_leaves_nothing_either(bench):
     record = bench.run("setsid sleep 300 & echo $! $$ > $ROOT/pids; kill -9 $PPID; sleep 300")
     assert "was killed" in record.fault
     assert living(bench.root / "pids") == []
@@ -39,11 +39,13 @@ def test_a_lost_keeper_is_our_fault_and_leaves_nothing_either(bench):
 
 def test_only_marked_processes_are_ended():
     marked, other = (
-        subprocess.Popen(["sleep", "300"], env={**os.environ, keeper.MARKER: f"{os.getpid()}{end}"})
+        subprocess.Popen(
+            ["sleep", "300"], env={**os.environ, supervisor.MARKER: f"{os.getpid()}{end}"}
+        )
         for end in ("a", "b")
     )
     try:
-        assert keeper.end_strays(f"{os.getpid()}a") == []
+        assert supervisor.end_strays(f"{os.getpid()}a") == []
         assert (marked.wait(), other.poll()) == (-9, None)
     finally:
         other.kill()

@@ -4,8 +4,8 @@ import pytest
 
 from pytest_cefeval.agents.tasks import task_registry
 from pytest_cefeval.errors import InputError
-from pytest_cefeval.experiments.subject import Provider
 from pytest_cefeval.names import name_problem
+from pytest_cefeval.runner.eval import Provider
 from tests.support.suites import TidyTask, suite_toml, write_fixture
 
 LISTED = {"models": {"p/sonnet": {"thinking": ["low"]}, "q/other": {}}}
@@ -90,8 +90,8 @@ def test_cells_are_rep_major_with_a_lane_for_each_provider(bench):
     suite = suite_toml(models=["p/a/b", "q"], fixtures=["one", "two"], reps=2, perProviderJobs=3)
     subject = bench.load(suite=suite)
     sweep = ["one__p-a-b__low", "one__q__low", "two__p-a-b__low", "two__q__low"]
-    assert subject.units == [(key, rep) for rep in (1, 2) for key in sweep]
-    assert [subject.provider(unit) for unit in subject.units[:2]] == [
+    assert subject.run_ids == [(key, rep) for rep in (1, 2) for key in sweep]
+    assert [subject.provider(run_id) for run_id in subject.run_ids[:2]] == [
         Provider("p", 3),
         Provider("q", 3),
     ]

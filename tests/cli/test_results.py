@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 
+from pytest_cefeval.commands.compare import compare_experiments
 from pytest_cefeval.errors import InputError
-from pytest_cefeval.evaluation.comparing import compare_experiments
-from pytest_cefeval.experiments.catalog import encode_meta
-from pytest_cefeval.experiments.keys import experiment_prefix
-from pytest_cefeval.experiments.records import Experiment
+from pytest_cefeval.results.keys import experiment_prefix
+from pytest_cefeval.results.records import Experiment
+from pytest_cefeval.results.repository import encode_meta
 from tests.support.results import cell, experiment
 from tests.support.sandbox import Sandbox
 

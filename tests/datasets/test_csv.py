@@ -5,8 +5,8 @@ import pytest
 from pytest_cefeval.cases import Case
 from pytest_cefeval.datasets.local import load_dataset
 from pytest_cefeval.errors import InputError
-from pytest_cefeval.limits import MAX_CASE_BYTES
 from pytest_cefeval.scoring.fields import score_fields
+from pytest_cefeval.text import MAX_CASE_BYTES
 
 CLEAN = 'id,input.text,expected.kind\na,"café, 007\nnow",billing\nb,5,\n'
 SEMICOLONS = 'id;input.text;expected.kind\na;"café, 007\nnow";billing\nb;5;\n'

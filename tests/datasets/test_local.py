@@ -5,7 +5,7 @@ import pytest
 from pytest_cefeval.cases import Case
 from pytest_cefeval.datasets.local import find_datasets, load_dataset
 from pytest_cefeval.errors import InputError
-from pytest_cefeval.limits import MAX_CASE_BYTES, MAX_NESTING
+from pytest_cefeval.text import MAX_CASE_BYTES, MAX_NESTING
 
 GOOD = '{"id": "a", "input": {"z": "é", "b": 1}, "expected": {"x": ">= 1"}}'
 OTHER = '{"tags": ["smoke"], "input": 2, "id": "b", "limits": {"maxCost": 0.5}, "rubric": "kind"}'

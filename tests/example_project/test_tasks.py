@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_cefeval import load_fixtures, materialize, run_git
-from pytest_cefeval.project import Project
+from pytest_cefeval.config import Project
 from tests.support.tools import REPO
 
 EXAMPLE = Project.find(REPO / "example_project")

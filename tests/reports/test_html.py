@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import sync_playwright
 
+from pytest_cefeval.analysis.comparison import compare_series
 from pytest_cefeval.cases import Case
-from pytest_cefeval.experiments.trend import compare_series
 from pytest_cefeval.reports.html.pages import comparison_page
 from tests.support.results import (
     cell,

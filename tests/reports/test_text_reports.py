@@ -8,12 +8,12 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 
+from pytest_cefeval.analysis.comparison import compare_results
 from pytest_cefeval.cases import Case
-from pytest_cefeval.experiments.brief import brief
-from pytest_cefeval.experiments.comparison import compare_results
 from pytest_cefeval.reports import figures
 from pytest_cefeval.reports.markdown import add_to_step_summary
 from pytest_cefeval.reports.terminal import closing_summary, describe_miss
+from pytest_cefeval.results.brief import brief
 from pytest_cefeval.scoring.fields import score_fields
 from pytest_cefeval.scoring.score import LIMIT_SCORER, Score
 from tests.support.results import (

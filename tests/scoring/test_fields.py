@@ -2,12 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_cefeval.scoring.expectations import OPERATORS
 from pytest_cefeval.scoring.explain import explain_misses
 from pytest_cefeval.scoring.fields import MISSING, expectation_problems, lookup, score_fields
-from pytest_cefeval.scoring.limits import score_limits
-from pytest_cefeval.scoring.score import FIELD_SCORER, LIMIT_SCORER, Score
-from pytest_cefeval.scoring.verdict import verdict
+from pytest_cefeval.scoring.matching import OPERATORS
+from pytest_cefeval.scoring.score import FIELD_SCORER, LIMIT_SCORER, Score, score_limits, verdict
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 scalars = st.sampled_from([None, True, False, 0, 1, 1.0, 2.5, "", "1", "a", "true"])

@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
-from pytest_cefeval.store.bulk import DEFAULT_OVERLAP, children, overlapped
 from pytest_cefeval.store.folder import FolderStore
+from pytest_cefeval.store.protocol import DEFAULT_OVERLAP, children, overlapped
 from tests.support.stores import MemoryStore
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pytest_cefeval.errors import InputError, StoreError
-from pytest_cefeval.store import minting
+from pytest_cefeval.store import gateway as minting
 from pytest_cefeval.store.opening import StoreOptions, open_store
 from tests.support.gateway import AGENT_SERVICE, FACTS, Gateway, keystore_env
 from tests.support.proxy import reply

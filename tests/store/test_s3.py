@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 import pytest
 
 from pytest_cefeval.errors import StoreError
-from pytest_cefeval.store import s3_client
+from pytest_cefeval.store import s3
 from pytest_cefeval.store.conformance import store_conformance
 from pytest_cefeval.store.opening import StoreOptions, open_store
 from tests.support.proxy import CUT_REPLY, DROP, HANG, LOSE_REPLY, reply, s3_error
@@ -14,7 +14,7 @@ from tests.support.s3 import ACCESS_KEY, SECRET, free_port
 
 @pytest.fixture(autouse=True)
 def short_back_off(monkeypatch):
-    monkeypatch.setattr(s3_client, "FIRST_BACK_OFF_S", 0.001)
+    monkeypatch.setattr(s3, "FIRST_BACK_OFF_S", 0.001)
 
 
 @pytest.fixture
@@ -88,8 +88,8 @@ def test_a_download_that_is_cut_short_is_fetched_again(store, proxy):
 
 
 def test_a_timeout_is_retried_and_a_silent_server_given_up_on(bucket, proxy, tmp_path, monkeypatch):
-    monkeypatch.setattr(s3_client, "READ_TIMEOUT_S", 0.6)
-    monkeypatch.setattr(s3_client, "NO_RETRY_AFTER_S", 1)
+    monkeypatch.setattr(s3, "READ_TIMEOUT_S", 0.6)
+    monkeypatch.setattr(s3, "NO_RETRY_AFTER_S", 1)
     store = bucket.through(proxy).open(tmp_path).store
     store.list("")
     proxy.spoil_next(HANG, method="GET")

@@ -7,10 +7,10 @@ import pytest
 
 from pytest_cefeval.errors import StoreError
 from pytest_cefeval.store import spool
-from pytest_cefeval.store.bulk import children
 from pytest_cefeval.store.conformance import store_conformance
 from pytest_cefeval.store.folder import FolderStore
 from pytest_cefeval.store.opening import adopt_store
+from pytest_cefeval.store.protocol import children
 from pytest_cefeval.store.spool import SpooledStore
 from tests.support.sandbox import wait_until
 from tests.support.stores import MemoryStore, Switchable

@@ -1,14 +1,12 @@
 """Experiments built in memory, for the tests of summaries, comparisons and reports."""
 
+from pytest_cefeval.analysis.comparison import compare_results
+from pytest_cefeval.analysis.summary import summarize
 from pytest_cefeval.cases import Case
-from pytest_cefeval.experiments.comparison import compare_results
-from pytest_cefeval.experiments.records import Experiment, RunMetrics, RunRecord
-from pytest_cefeval.experiments.results import Results
-from pytest_cefeval.experiments.summary import summarize
-from pytest_cefeval.reports.files import render_reports
+from pytest_cefeval.commands.publish import render_reports
+from pytest_cefeval.results.records import Experiment, Results, RunMetrics, RunRecord
 from pytest_cefeval.scoring.fields import score_fields
-from pytest_cefeval.scoring.score import FIELD_SCORER, Score
-from pytest_cefeval.scoring.verdict import verdict
+from pytest_cefeval.scoring.score import FIELD_SCORER, Score, verdict
 
 HOSTILE = (
     "=cmd|' /C calc'!A0 </script><img src=x onerror=\"document.title='owned'\"> ]]> <!-- runs -->"

@@ -10,11 +10,10 @@ import psutil
 
 from pytest_cefeval.agents.fixtures import load_fixtures, materialize
 from pytest_cefeval.agents.git import run_git
-from pytest_cefeval.agents.subject import load_suite_subject
+from pytest_cefeval.agents.suite_eval import load_suite_eval
 from pytest_cefeval.agents.tasks import task_registry, weighted_sum
-from pytest_cefeval.config import Config
-from pytest_cefeval.experiments.subject import Unit
-from pytest_cefeval.project import Project
+from pytest_cefeval.config import Config, Project
+from pytest_cefeval.results.keys import RunId
 
 REPO = Path(__file__).parents[2]
 COMMIT = "git add -A && git commit -qm 'feat: the work'"
@@ -100,7 +99,7 @@ def write_project(sandbox, script="", config="", **suite):
 class DirectCall:
     """What the runner hands to a subject, with artifacts kept in memory."""
 
-    unit: Unit
+    run_id: RunId
     experiment_id: str = "exp"
     attempt: int = 1
     contended: bool = False
@@ -121,18 +120,18 @@ class Bench:
         self.root = root
         write_fixture(root / "fixtures/one")
         self.task = TidyTask(root / "fixtures")
-        self.call = DirectCall(Unit("one__p-m__low", 1))
+        self.call = DirectCall(RunId("one__p-m__low", 1))
 
     def load(self, script=COMMIT, *, suite=None, agent=None, config=None, **options):
         (self.root / "s.toml").write_text(suite or suite_toml())
         table = {"command": ["sh", "-c", f"ROOT={self.root}; {script}"], **(agent or {})}
         settings = Config.model_validate({"agents": {"shell": table}, **(config or {})})
         tasks = task_registry([self.task])
-        return load_suite_subject(Project(self.root, settings), "s.toml", tasks=tasks, **options)
+        return load_suite_eval(Project(self.root, settings), "s.toml", tasks=tasks, **options)
 
     def run(self, script=COMMIT, **options):
         with contextlib.closing(self.load(script, **options)) as subject:
-            self.call.unit = subject.units[0]
+            self.call.run_id = subject.run_ids[0]
             return subject.execute(self.call)
 
 

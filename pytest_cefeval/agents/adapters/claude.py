@@ -12,13 +12,16 @@ from pytest_cefeval.agents.adapters.base import (
     BuiltInAgent,
     Job,
     Launch,
+    Model,
+    Prices,
     Report,
+    Tokens,
+    Usage,
     is_transient,
     json_objects,
     read_log,
 )
 from pytest_cefeval.agents.processes import Finished
-from pytest_cefeval.agents.usage import Model, Prices, Tokens, Usage
 
 _INITIALIZE = {"type": "control_request", "request_id": "1", "request": {"subtype": "initialize"}}
 _MODEL_KEYS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")

@@ -9,13 +9,15 @@ from pytest_cefeval.agents.adapters.base import (
     BuiltInAgent,
     Job,
     Launch,
+    Model,
     Report,
+    Tokens,
+    Usage,
     is_transient,
     json_objects,
     read_log,
 )
 from pytest_cefeval.agents.processes import Finished
-from pytest_cefeval.agents.usage import Model, Tokens, Usage
 
 # Some file systems round modification times.
 _CLOCK_SLACK_S = 5

@@ -10,9 +10,17 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from pytest_cefeval.agents.adapters.base import Agent, Job, Launch, Report, is_transient, last_words
+from pytest_cefeval.agents.adapters.base import (
+    Agent,
+    Job,
+    Launch,
+    Report,
+    Tokens,
+    Usage,
+    is_transient,
+    last_words,
+)
 from pytest_cefeval.agents.processes import Finished
-from pytest_cefeval.agents.usage import Tokens, Usage
 from pytest_cefeval.config import AgentConfig
 from pytest_cefeval.errors import CefError
 

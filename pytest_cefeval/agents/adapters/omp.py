@@ -8,13 +8,16 @@ from pytest_cefeval.agents.adapters.base import (
     BuiltInAgent,
     Job,
     Launch,
+    Model,
+    Prices,
     Report,
+    Tokens,
+    Usage,
     is_transient,
     last_words,
     read_log,
 )
 from pytest_cefeval.agents.processes import Finished
-from pytest_cefeval.agents.usage import Model, Prices, Tokens, Usage
 
 _KINDS = ("input", "output", "cacheRead", "cacheWrite")
 # Nothing may carry over between cells or call a second model. Long waits for a provider are left

@@ -2,24 +2,119 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
+import io
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from markupsafe import Markup
 
-from pytest_cefeval.experiments.comparison import Comparison
-from pytest_cefeval.experiments.leaderboard import leaderboard
-from pytest_cefeval.experiments.results import Results
-from pytest_cefeval.experiments.summary import headline_score, summary_of
+from pytest_cefeval.analysis.comparison import Comparison
+from pytest_cefeval.analysis.leaderboard import leaderboard
+from pytest_cefeval.analysis.summary import by_case, headline_score, outcome, summary_of
 from pytest_cefeval.names import some_of
 from pytest_cefeval.reports import figures, tables, wording
-from pytest_cefeval.reports.facts import Fact, facts
-from pytest_cefeval.reports.html import dataset, parts
-from pytest_cefeval.reports.html.overlay import PERCENT_AXIS, overlay_cards
+from pytest_cefeval.reports.html import parts
+from pytest_cefeval.reports.html.cards import (
+    COMPOSITE_AXIS,
+    PERCENT_AXIS,
+    confusion_cards,
+    overlay_cards,
+    suite_cards,
+    usage_cards,
+)
 from pytest_cefeval.reports.html.parts import NOTHING, fill, join, table_card
-from pytest_cefeval.reports.html.runs import run_lines
-from pytest_cefeval.reports.html.suite import COMPOSITE_AXIS, suite_cards
+from pytest_cefeval.reports.rows import encode_json, value_room
+from pytest_cefeval.reports.wording import Fact, facts, run_name
+from pytest_cefeval.results.brief import shrink
+from pytest_cefeval.results.records import Results, RunRecord
+from pytest_cefeval.scoring.score import LIMIT_SCORER, Score
 from pytest_cefeval.text import one_line, printable
+
+_MOST_SCORES = 50
+# Shortening a line of this size would save little, and it is slow.
+_ALWAYS_WHOLE = 1500
+_STATES = {True: "passed", False: "missed", None: "unscored"}
+_CELL_FACTS = ("fixture", "model", "thinking", "rep", "attempts", "assistantTurns", "modelTimeS")
+
+
+def run_lines(results: Results, baseline: Results | None, comparison: Comparison | None) -> bytes:
+    """Each line holds the fields that `parseRun` in `report.js` names, in that order."""
+    marks = _marks(results, comparison)
+    before = by_case(baseline.runs) if baseline else {}
+    room = value_room(results) * (2 if results.is_suite else 1)
+    lines = io.BytesIO()
+    for run in results.runs:
+        case, metrics, own_marks = (
+            results.cases.get(run.case_id),
+            run.metrics,
+            marks.get(run.case_id, ()),
+        )
+        asked: tuple[Any, ...]
+        if run.cell:
+            asked = (
+                {key: run.cell[key] for key in _CELL_FACTS if key in run.cell},
+                None,
+                None,
+                None,
+            )
+            own_marks += ("contended",) * bool(run.cell.get("contended"))
+        else:
+            asked = (case.input, case.expected, case.tags, case.rubric) if case else (None,) * 4
+        earlier = None
+        if (same_case := before.get(run.case_id)) and "edited" not in own_marks:
+            # The same repeat if the baseline has it; runs are sorted by repeat.
+            earlier = same_case[min(run.repeat, len(same_case)) - 1]
+        head = (run_name(run, results.meta), own_marks, metrics.duration_ms, metrics.tokens)
+        line = encode_json((*head, metrics.cost, *asked, _side(run), earlier and _side(earlier)))
+        if len(line) > max(2 * room, _ALWAYS_WHOLE):
+            sides = [side and _short_side(side, room) for side in (run, earlier)]
+            short = [shrink(value, room) for value in asked]
+            line = encode_json((*head, metrics.cost, *short, *sides))
+        # With no "<" in it, no text can close the script element.
+        lines.write(b"\n" * bool(lines.tell()) + line.replace(b"<", b"\\u003c"))
+    return lines.getvalue()
+
+
+def _marks(results: Results, comparison: Comparison | None) -> dict[str, tuple[str, ...]]:
+    lists = {"flaky": summary_of(results).flaky}
+    if comparison:
+        diff = comparison.dataset_diff
+        moved = {"regressed": comparison.regressed, "fixed": comparison.fixed}
+        lists = {**moved, "new": diff.added, "edited": diff.edited, **lists}
+    marks: dict[str, tuple[str, ...]] = {}
+    for mark, case_ids in lists.items():
+        for case_id in case_ids:
+            marks[case_id] = (*marks.get(case_id, ()), mark)
+    return marks
+
+
+def _state(run: RunRecord) -> str:
+    if run.fault is not None:
+        return "fault"
+    if run.status == "completed":
+        return _STATES[outcome(run)]
+    return "timeout" if run.status == "timeout" else "error"
+
+
+def _scores(scores: Iterable[Score]) -> list[tuple[Any, ...]]:
+    return [
+        (s.key, s.passed, s.scorer == LIMIT_SCORER, s.expected, s.actual, s.reason, s.value)
+        for s in scores
+    ]
+
+
+def _side(run: RunRecord) -> tuple[Any, ...]:
+    return _state(run), run.fault or run.error, run.output, _scores(run.scores)
+
+
+def _short_side(run: RunRecord, room: int) -> tuple[Any, ...]:
+    misses_first = sorted(run.scores, key=lambda score: score.passed is not False)
+    scores = _scores(run.scores if len(run.scores) <= _MOST_SCORES else misses_first[:_MOST_SCORES])
+    each = room // max(4, len(scores))
+    short = [(key, *(shrink(value, each) for value in rest)) for key, *rest in scores]
+    return _state(run), shrink(run.fault or run.error, room), shrink(run.output, room), short
+
 
 _FOLDER = Path(__file__).parent
 _MOST_ROWS = 50
@@ -36,8 +131,8 @@ def experiment_page(
         _, *failures = tables.misses_tables(results, None, _MOST_ROWS)
         cards += [table_card(each, wide=True) for each in failures]
     else:
-        confusions = dataset.confusion_cards(results.runs, summary_of(results))
-        cards = [fields, changes, *confusions, *dataset.usage_cards(results.runs)]
+        confusions = confusion_cards(results.runs, summary_of(results))
+        cards = [fields, changes, *confusions, *usage_cards(results.runs)]
     return _page(results.meta.kind, results, baseline, comparison, cards)
 
 

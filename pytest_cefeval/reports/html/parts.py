@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from pytest_cefeval.experiments.statistics import Interval
-from pytest_cefeval.reports.facts import Fact
+from pytest_cefeval.analysis.statistics import Interval
 from pytest_cefeval.reports.tables import Cell, Table
+from pytest_cefeval.reports.wording import Fact
 
 NOTHING = Markup()
 _COLOURS = 6

@@ -1,0 +1,1 @@
+"""Summaries, statistics, comparison, ranking and gates. Nothing here reads or writes."""

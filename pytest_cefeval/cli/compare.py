@@ -1,0 +1,103 @@
+"""`cefeval compare` and `report`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from pytest_cefeval.cli.common import Invocation, command, workflow_option
+from pytest_cefeval.cli.results import (
+    FILE,
+    baseline_option,
+    dataset_option,
+    finder_for,
+    id_argument,
+)
+from pytest_cefeval.errors import InputError
+
+html_option = click.option("--html", type=FILE, help="Write the page to this file.")
+markdown_option = click.option("--markdown", type=FILE, help="Write the Markdown to this file.")
+
+
+@command()
+@click.argument("names", metavar="[BASELINE]... CANDIDATE", nargs=-1, required=True)
+@click.option("--fail-under", type=float, metavar="RATE", help="Exit 1 if the last scores less.")
+@click.option("--fail-on-regression", is_flag=True, help="Exit 1 if the verdict is worse.")
+@html_option
+@markdown_option
+@workflow_option
+@dataset_option
+def compare(
+    call: Invocation,
+    names: tuple[str, ...],
+    fail_under: float | None,
+    fail_on_regression: bool,
+    html: Path | None,
+    markdown: Path | None,
+    **where: str | None,
+) -> None:
+    """Say whether an experiment really beats another.
+
+    Each is an id, `latest`, or a file from `export`. One alone is compared with the baseline
+    that it ran against, or else the stored one. Three or more give a trend, and the verdict is
+    the last against the first.
+    """
+    from pytest_cefeval.analysis.gates import gate_failures
+    from pytest_cefeval.commands.compare import compared, overview
+    from pytest_cefeval.commands.publish import write_copies
+    from pytest_cefeval.reports.markdown import add_to_step_summary
+    from pytest_cefeval.reports.terminal import Line, closing_summary, comparison_lines
+    from pytest_cefeval.reports.wording import alerts
+
+    if fail_under is not None and not 0 <= fail_under <= 1:
+        raise InputError(f"--fail-under takes a rate from 0 to 1, such as 0.9, not {fail_under:g}")
+    finder = finder_for(call, **where)
+    series = finder.series(names)
+    if len(series) == 1 and (stored := finder.baseline(series[0], None)):
+        series.insert(0, stored)
+    if len(series) == 1 and fail_under is None and not fail_on_regression:
+        raise InputError(f"{series[0].meta.dataset} has no other baseline; name two experiments")
+    made = compared(series, with_page=html is not None)
+    results, comparison = made.results, made.comparison
+    write_copies([made], json_path=None, markdown_path=markdown, html_path=html)
+    add_to_step_summary(made.files["report.md"])
+    failed = gate_failures(results, comparison, fail_under, fail_on_regression)
+    if comparison:
+        data, lines = comparison.to_json(), comparison_lines(comparison) + alerts(results)
+    else:
+        data, lines = overview(results, None), closing_summary(results, None)
+    lines += [Line(f"report: {path}") for path in (html, markdown) if path]
+    lines += [Line(f"GATE FAILED: {reason}", "bad") for reason in failed]
+    call.output({**data, "failedGates": failed}, lines)
+    if failed:
+        sys.exit(1)
+
+
+@command()
+@id_argument
+@baseline_option
+@html_option
+@markdown_option
+@workflow_option
+@dataset_option
+def report(
+    call: Invocation,
+    experiment: str,
+    against: str | None,
+    html: Path | None,
+    markdown: Path | None,
+    **where: str | None,
+) -> None:
+    """Rebuild an experiment's reports from the store."""
+    from pytest_cefeval.commands.publish import publish, write_copies
+    from pytest_cefeval.results.keys import experiment_prefix
+
+    finder = finder_for(call, **where)
+    results = finder.results(finder.meta(experiment))
+    for message in results.unreadable:
+        call.warn(message)
+    made = publish(call.opened.store, results, finder.baseline(results, against))
+    write_copies([made], json_path=None, markdown_path=markdown, html_path=html)
+    folder = f"{call.opened.location}/{experiment_prefix(results.meta)}"
+    files = [folder + name for name in made.files] + [str(p) for p in (html, markdown) if p]
+    call.output({"id": results.meta.id, "files": files}, files)

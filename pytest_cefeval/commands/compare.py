@@ -1,0 +1,222 @@
+"""Finding experiments by id, as `latest` or in an exported file, to show and compare them."""
+
+import json
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from pytest_cefeval.analysis.comparison import Comparison, compare_series
+from pytest_cefeval.analysis.leaderboard import leaderboard
+from pytest_cefeval.analysis.summary import outcome, summarize
+from pytest_cefeval.commands.baselines import find_baseline, load_results
+from pytest_cefeval.commands.publish import Published
+from pytest_cefeval.datasets.api import AnyStore, opened_store
+from pytest_cefeval.datasets.migration import migration_hint
+from pytest_cefeval.errors import CefError, InputError, Problems
+from pytest_cefeval.names import name_problem, suggestion
+from pytest_cefeval.reports.html.pages import comparison_page, experiment_page
+from pytest_cefeval.reports.markdown import render_markdown
+from pytest_cefeval.results.keys import SCOPE_ROOTS, experiment_prefix, scope_of
+from pytest_cefeval.results.records import Experiment, Results
+from pytest_cefeval.results.repository import (
+    LATEST,
+    decode_run,
+    find_experiment,
+    list_experiments,
+    read_export,
+)
+from pytest_cefeval.store.opening import OpenedStore
+from pytest_cefeval.store.protocol import EvalStore, children
+
+Named = Experiment | str | Path
+
+
+def compare_experiments(
+    baseline: Named,
+    candidate: Named,
+    *later: Named,
+    store: AnyStore = None,
+    workflow_id: str | None = None,
+    dataset: str | None = None,
+) -> Comparison:
+    """The last experiment against the first; of three or more, with a trend.
+
+    Each is an id, `latest`, a file from `cefeval export`, or what `run_experiment` returned.
+    """
+    finder = Finder(opened_store(store), workflow_id, dataset)
+    return compare_series(finder.series([baseline, candidate, *later]))
+
+
+@dataclass
+class Finder:
+    opened: OpenedStore
+    # A workflow or a task, and a dataset or a suite: what to look in, and what `latest` is of.
+    owner: str | None = None
+    dataset: str | None = None
+    warn: Callable[[str], object] = warnings.warn
+    _warned: set[str] = field(default_factory=set)
+
+    def scope(self) -> str | None:
+        if self.owner is None:
+            return None
+        store = self.opened.store
+        known = {name: root for root in SCOPE_ROOTS.values() for name in children(store, root)}
+        if self.owner not in known:
+            hint = suggestion(self.owner, known) or migration_hint(store)
+            raise InputError(f"{self.opened.location} has no workflow or task {self.owner!r}{hint}")
+        return f"{known[self.owner]}/{self.owner}"
+
+    def meta(self, name: str) -> Experiment:
+        if name == LATEST:
+            return self._latest(None)
+        return self._find(name, self.scope())
+
+    def listed(self) -> list[Experiment]:
+        return self._listed(self.scope(), self.dataset)
+
+    def why_none(self) -> str:
+        """For when nothing is `listed`."""
+        known = {meta.dataset for meta in self._listed(self.scope(), None)}
+        hint = suggestion(self.dataset or "", known) or migration_hint(self.opened.store)
+        of = f" of {self.dataset!r}" if self.dataset else ""
+        return f"no experiment{of} in {self.opened.location}{hint}"
+
+    def of_dataset(self, name: str | None) -> Experiment:
+        """The named experiment, which must have run the dataset; with no name, any that did."""
+        if name not in (None, LATEST):
+            meta = self.meta(str(name))
+            if meta.dataset != self.dataset:
+                raise InputError(f"{meta.id} ran {meta.dataset}, not {self.dataset}")
+            return meta
+        metas = self.listed()
+        if not metas:
+            raise InputError(self.why_none())
+        if len(owners := sorted({meta.workflow_id for meta in metas})) > 1:
+            raise InputError(f"{self.dataset} is in each of {', '.join(owners)}; name the workflow")
+        return self.meta(name) if name else metas[-1]
+
+    def baseline(self, results: Results, named: str | None) -> Results | None:
+        """The one named; else the one that it was first reported against; else the stored one."""
+        if named:
+            return self.series([named, results])[0]
+        first = results.meta.compared_with
+        try:
+            found = find_baseline(self.opened, results.meta, first)
+        except CefError as error:
+            self.warn(f"not compared with a baseline: {error}")
+            return None
+        if first and not (found and found.meta.id == first):
+            self.warn(f"its first baseline, {first}, is not in the store; --baseline takes a file")
+        return found
+
+    def results(self, named: Named) -> Results:
+        """With a summary of the records as they are now, whatever the meta says."""
+        if isinstance(named, Experiment):
+            meta = self._find(named.id, scope_of(named))
+            results = load_results(self.opened, meta)
+        elif _is_file(named):
+            results = read_export(named)
+        else:
+            results = load_results(self.opened, self.meta(str(named)))
+        results.meta.summary = summarize(results)
+        return results
+
+    def series(self, names: Sequence[Named | Results]) -> list[Results]:
+        """Beside other experiments, `latest` is of the dataset that they ran.
+
+        As a baseline it is never the candidate itself, which would pass any gate.
+        """
+        problems, found = Problems(), {}
+        for at, named in enumerate(names):
+            if isinstance(named, Results):
+                found[at] = named
+            elif named != LATEST:
+                with problems.gather():
+                    found[at] = self.results(named)
+        problems.raise_if_any()
+        if len(found) < len(names):
+            candidate = found.get(len(names) - 1)
+            like = found[max(found)].meta if found else None
+            latest = self.results(self._latest(like, but=candidate.meta.id if candidate else None))
+            if names[0] == latest.meta.id and not candidate:
+                raise InputError(f"latest is {names[0]} itself, so there is nothing to compare")
+            found = dict.fromkeys(range(len(names)), latest) | found
+        return list(found.values())
+
+    def _listed(self, scope: str | None, dataset: str | None) -> list[Experiment]:
+        metas, unreadable = list_experiments(self.opened.store, scope, dataset)
+        for message in sorted(set(unreadable) - self._warned):
+            self.warn(message)
+        self._warned.update(unreadable)
+        return metas
+
+    def _find(self, name: str, scope: str | None, dataset: str | None = None) -> Experiment:
+        try:
+            return find_experiment(self.opened.store, name, scope, dataset)
+        except InputError as error:
+            # A mistyped or forgotten --store is the usual cause.
+            hint = migration_hint(self.opened.store)
+            raise InputError(f"{self.opened.location}: {error}{hint}") from None
+
+    def _latest(self, like: Experiment | None, but: str | None = None) -> Experiment:
+        scope, dataset = self.scope(), self.dataset
+        if like:
+            scope, dataset = scope or scope_of(like), dataset or like.dataset
+        metas = [m for m in self._listed(scope, dataset) if not like or m.subject == like.subject]
+        metas = [meta for meta in metas if meta.id != but]
+        completed = [meta for meta in metas if meta.status == "completed"]
+        if but and not completed:
+            raise InputError(f"no other completed experiment of {dataset} to compare {but} with")
+        latest = completed[-1] if completed else self._find(LATEST, scope, dataset)
+        if metas and metas[-1] is not latest:
+            self.warn(f"latest is {latest.id}, since {metas[-1].id} is {metas[-1].status}")
+        return latest
+
+
+def _is_file(named: str | Path) -> bool:
+    """A mistyped path is reported as a missing file, not as an unknown id."""
+    if isinstance(named, Path) or name_problem("id", named) or named.endswith(".json"):
+        return True
+    return named != LATEST and Path(named).is_file()
+
+
+def overview(results: Results, comparison: Comparison | None) -> dict[str, Any]:
+    """The meta, with what a summary leaves out beside it."""
+    missed = (run for run in results.runs if outcome(run) is False)
+    data = results.meta.model_dump(mode="json") | {
+        "missed": [{"caseId": run.case_id, "repeat": run.repeat} for run in missed],
+        "unreadable": results.unreadable,
+        "comparison": comparison and comparison.to_json(),
+    }
+    if results.is_suite:
+        standings = map(asdict, leaderboard(results.runs))
+        data["leaderboard"] = [{to_camel(k): v for k, v in each.items()} for each in standings]
+    return data
+
+
+def whole_runs(store: EvalStore, meta: Experiment, case_id: str) -> list[Any]:
+    """Every repeat's record, as it is stored."""
+    folder = experiment_prefix(meta) + "runs/"
+    owners = {key: key.removeprefix(folder).rsplit(".", 2)[0] for key in store.list(folder)}
+    stored = {key: store.get(key) or b"" for key, owner in owners.items() if owner == case_id}
+    if not stored:
+        hint = suggestion(case_id, owners.values())
+        raise InputError(f"{meta.id} has no run of {case_id!r}{hint}")
+    in_order = sorted(stored, key=lambda key: decode_run(key, stored[key]).repeat)
+    return [json.loads(stored[key]) for key in in_order]
+
+
+def compared(series: Sequence[Results], *, with_page: bool) -> Published:
+    """The last experiment with its comparison, if there are several, and their reports."""
+    results = series[-1]
+    comparison = compare_series(series) if len(series) > 1 else None
+    files = {"report.md": render_markdown(results, comparison)}
+    if with_page and comparison:
+        files["report.html"] = comparison_page(series, comparison)
+    elif with_page:
+        files["report.html"] = experiment_page(results, None, None)
+    return Published(results, comparison, files)

@@ -1,0 +1,126 @@
+"""Running an experiment from Python, without pytest."""
+
+import queue
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pytest_cefeval.commands.conclude import Conclusion, conclude_execution
+from pytest_cefeval.commands.plan import Planner
+from pytest_cefeval.commands.session import Execution
+from pytest_cefeval.commands.setting import Options, Setting
+from pytest_cefeval.config import Project
+from pytest_cefeval.datasets.api import opened_store
+from pytest_cefeval.errors import StoreError
+from pytest_cefeval.garbage import seldom_collected
+from pytest_cefeval.results.records import Experiment, RunRecord
+from pytest_cefeval.runner.eval import Eval
+from pytest_cefeval.runner.run import Job
+from pytest_cefeval.scoring.result_fields import ResultFields
+from pytest_cefeval.store.protocol import EvalStore
+from pytest_cefeval.targets.workflow import WorkflowChoice
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    done: int
+    total: int
+    # Of the run that has just ended, with long values clipped; None if it was not run.
+    record: RunRecord | None
+
+
+@seldom_collected()
+def run_experiment(
+    dataset: str | Path,
+    *,
+    target: Any = None,
+    store: EvalStore | str | Path | None = None,
+    workflow_id: str | None = None,
+    workflow_version: str | None = None,
+    live: bool | None = None,
+    result_fields: ResultFields | None = None,
+    scorers: Sequence[Callable[..., Any]] = (),
+    dataset_version: int | None = None,
+    expect: Sequence[str] = (),
+    repeats: int | None = None,
+    concurrency: int | None = None,
+    timeout_ms: int | None = None,
+    experiment_id: str | None = None,
+    retry_errors: bool = False,
+    max_cost: float | None = None,
+    baseline: str | Path | None = None,
+    on_progress: Callable[[Progress], object] | None = None,
+) -> Experiment:
+    """Run a dataset, or resume `experiment_id`, and return the meta with its summary.
+
+    What is not given comes from the nearest `[tool.cefeval]`. `on_progress` is called on this
+    thread as each run ends.
+    """
+    options = Options(
+        workflow_id=workflow_id,
+        workflow=WorkflowChoice(workflow_version, target, live, result_fields, scorers),
+        dataset_version=dataset_version,
+        expect_columns=[expect] if isinstance(expect, str) else expect,
+        repeats=repeats,
+        concurrency=concurrency,
+        timeout_ms=timeout_ms,
+        experiment_id=experiment_id,
+        retry_errors=retry_errors,
+        max_cost=max_cost,
+        baselines=[str(baseline)] if baseline else [],
+    )
+    project = Project.find()
+    if target is not None and workflow_id is not None:
+        project = project.with_workflow(workflow_id)
+    planner = Planner(Setting(project, opened_store(store, project), options))
+    subject = planner.subject(planner.dataset(planner.sources.find(dataset)))
+    return run_from_python(planner, subject, on_progress)
+
+
+def run_from_python(
+    planner: Planner, subject: Eval, on_progress: Callable[[Progress], object] | None
+) -> Experiment:
+    """What a terminal would show in colour becomes a warning, for the caller's caller."""
+    for warning in subject.warnings:
+        warnings.warn(warning, stacklevel=4)
+    conclusion = run_subject(planner, subject, on_progress)
+    if conclusion.lost:
+        raise StoreError("\n".join(line.text for line in conclusion.lines))
+    for note in conclusion.notes:
+        warnings.warn(note, stacklevel=4)
+    if waiting := planner.setting.store.waiting():
+        advice = "`cefeval upload`, or a resume, delivers them"
+        warnings.warn(f"{waiting:,} files wait in the local spool; {advice}", stacklevel=4)
+    return conclusion.published[0].results.meta
+
+
+def run_subject(
+    planner: Planner, subject: Eval, on_progress: Callable[[Progress], object] | None = None
+) -> Conclusion:
+    """Make all its runs. Whatever stops it, what has finished is saved and summed up."""
+    setting, over = planner.setting, queue.SimpleQueue[Job]()
+    experiment_ids = planner.name_experiments([subject])
+    setting.opened.check_writable()
+    execution = Execution(setting, experiment_ids, over.put)
+    with execution.interrupts.handled():
+        try:
+            jobs = execution.start(
+                ((subject, run_id) for run_id in subject.run_ids), setting.concurrency
+            )
+            for done, job in enumerate(jobs, start=1):
+                if job.runs_here:
+                    execution.runner.wait(job)
+                ended = over.get()
+                execution.runner.wait(ended)
+                if on_progress:
+                    on_progress(Progress(done, len(subject.run_ids), ended.record))
+        except KeyboardInterrupt as interrupt:
+            execution.runner.interrupt()
+            interrupt.add_note(f"resume with experiment_id={experiment_ids[subject]!r}")
+            raise
+        finally:
+            execution.settle()
+            conclusion = conclude_execution(execution)
+    return conclusion

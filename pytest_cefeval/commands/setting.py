@@ -1,0 +1,112 @@
+"""The project, store and options of one run."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from pytest_cefeval.config import Project
+from pytest_cefeval.errors import InputError, Problems
+from pytest_cefeval.names import name_problem
+from pytest_cefeval.results.keys import base_id, new_experiment_id
+from pytest_cefeval.results.repository import LATEST, list_experiments
+from pytest_cefeval.store.opening import OpenedStore
+from pytest_cefeval.store.spool import SpooledStore
+from pytest_cefeval.targets.workflow import Workflow, WorkflowChoice
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """None means that the config decides."""
+
+    workflow_id: str | None = None
+    workflow: WorkflowChoice = field(default_factory=WorkflowChoice)
+    # In place of the workflow's `datasets`.
+    datasets_folder: Path | None = None
+    dataset_version: int | None = None
+    expect_columns: Sequence[str] = ()
+    repeats: int | None = None
+    concurrency: int | None = None
+    timeout_ms: int | None = None
+    jobs: int | None = None
+    keep_repos: bool = False
+    experiment_id: str | None = None
+    retry_errors: bool = False
+    # (I, N), from 1.
+    shard: tuple[int, int] | None = None
+    baselines: Sequence[str] = ()
+    fail_under: float | None = None
+    fail_on_regression: bool = False
+    max_cost: float | None = None
+
+    def __post_init__(self) -> None:
+        counts = ("dataset_version", "repeats", "concurrency", "timeout_ms", "jobs")
+        problems = Problems(
+            f"{name.replace('_', '-')} must be a whole number of at least 1, not {value!r}"
+            for name in counts
+            if (value := getattr(self, name)) is not None and (type(value) is not int or value < 1)
+        )
+        if self.fail_under is not None and not 0 <= self.fail_under <= 1:
+            problems.append(
+                f"fail-under is a rate from 0 to 1, such as 0.9, not {self.fail_under:g}"
+            )
+        if self.max_cost is not None and not self.max_cost >= 0:
+            problems.append(f"max-cost must be 0 or more, not {self.max_cost:g}")
+        if self.shard and not 1 <= self.shard[0] <= self.shard[1]:
+            problems.append("shard is I/N, with I from 1 to N")
+        for name, given in (("shard", self.shard), ("retry-errors", self.retry_errors)):
+            if given and self.experiment_id is None:
+                problems.append(f"{name} needs the id of an experiment (--cef-experiment)")
+        problems.raise_if_any()
+
+
+@dataclass
+class Setting:
+    project: Project
+    opened: OpenedStore
+    options: Options
+    # Fixed by the xdist controller. It is also the experiment id, unless the user gave one.
+    session: str = field(default_factory=new_experiment_id)
+    _workflows: dict[str, Workflow] = field(default_factory=dict)
+
+    @cached_property
+    def store(self) -> SpooledStore:
+        return SpooledStore(self.opened)
+
+    @property
+    def concurrency(self) -> int:
+        return self.options.concurrency or self.project.config.concurrency
+
+    @property
+    def timeout_ms(self) -> int:
+        return self.options.timeout_ms or self.project.config.timeout_ms
+
+    @cached_property
+    def experiment_id(self) -> str:
+        """With several experiments in one run, each id is this plus `.<name>`."""
+        named = self.options.experiment_id
+        if named == LATEST:
+            metas, _ = list_experiments(self.opened.store)
+            if not metas:
+                raise InputError(f"there is no experiment to resume in {self.opened.location}")
+            return base_id(metas[-1])
+        if named is not None and (problem := name_problem("experiment id", named)):
+            raise InputError(problem)
+        return named or self.session
+
+    @property
+    def spool_place(self) -> str:
+        return f"{os.uname().nodename}:{self.opened.state_path('spool')}"
+
+    def spooled_runs(self) -> dict[str, int]:
+        """`spool_place` -> the run records that wait there; empty if nothing does."""
+        waiting = self.store.spooled()
+        return {self.spool_place: sum("/runs/" in key for key in waiting)} if waiting else {}
+
+    def workflow(self, workflow_id: str) -> Workflow:
+        if workflow_id not in self._workflows:
+            self._workflows[workflow_id] = Workflow(
+                self.project, workflow_id, self.options.workflow, self.concurrency
+            )
+        return self._workflows[workflow_id]

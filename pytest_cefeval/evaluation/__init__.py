@@ -1,1 +1,0 @@
-"""What pytest, the command line and the Python API all do around the runner."""

@@ -1,1 +1,0 @@
-"""Records, attempts, the runner, summaries and comparison."""

@@ -1,0 +1,1 @@
+"""The stored records and metas, and how to find and read them."""

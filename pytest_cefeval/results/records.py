@@ -1,0 +1,171 @@
+"""What an experiment stores: one record for each run, and its meta."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field, TypeAdapter, ValidationError, with_config
+from pydantic.alias_generators import to_camel
+from pydantic_core import from_json, to_json
+
+from pytest_cefeval.cases import Case
+from pytest_cefeval.results.summary import Stored, Summary
+from pytest_cefeval.scoring.score import Score
+
+T = TypeVar("T")
+
+
+def read_tolerantly(validate: Callable[[bytes], T], data: bytes) -> T:
+    """Takes null for an absent key, and any JSON where text belongs. Nothing else is guessed."""
+    try:
+        return validate(data)
+    except ValidationError as error:
+        problems = error.errors()
+        if not all(problem["loc"] for problem in problems):
+            raise
+    document = from_json(data)
+    for problem in problems:
+        *path, key = problem["loc"]
+        holder = _descend(document, path)
+        if isinstance(holder, dict) and key in holder:
+            if holder[key] is None:
+                del holder[key]
+            elif problem["type"] == "string_type" and not isinstance(holder[key], str):
+                holder[key] = to_json(holder[key]).decode()
+    return validate(to_json(document))
+
+
+def _descend(value: Any, path: list[int | str]) -> Any:
+    try:
+        for step in path:
+            value = value[step]
+    except (LookupError, TypeError):  # The path names a branch of a union, not a key.
+        return None
+    return value
+
+
+RunStatus = Literal["completed", "failed", "timeout"]
+CellRow = dict[str, float | int | bool | str | None]
+
+
+def _stored_name(name: str) -> str:
+    return "pass" if name == "passed" else to_camel(name)
+
+
+def _is_none(value: object) -> bool:
+    return value is None
+
+
+@dataclass(slots=True)
+class RunMetrics:
+    """None means not reported, which is not the same as zero."""
+
+    duration_ms: float | None = None
+    tokens: int | float | None = None
+    steps: int | float | None = None
+    cost: float | None = None
+    judge_cost: Annotated[float | None, Field(exclude_if=_is_none)] = None
+
+
+# A dataclass, not a model: a run keeps 100,000 of these in memory.
+@with_config(alias_generator=_stored_name)
+@dataclass(slots=True, kw_only=True)
+class RunRecord:
+    """One case or agent cell, run once."""
+
+    case_id: str
+    case_rev: int | None = None
+    case_sha256: str | None = None
+    repeat: int = 1
+    attempt: int = 1
+    context: str = ""
+    status: RunStatus
+    output: Any = None
+    error: str | None = None
+    passed: bool | None = None
+    scores: list[Score] = field(default_factory=list)
+    metrics: RunMetrics = field(default_factory=RunMetrics)
+    started_at: str | None = None
+    finished_at: str | None = None
+    # Suites only: the cell's row in results.jsonl.
+    cell: Annotated[CellRow | None, Field(exclude_if=_is_none)] = None
+    # Set when the run failed through a fault of ours or of the task, not of the agent.
+    fault: Annotated[str | None, Field(exclude_if=_is_none)] = None
+    # Never stored. Set in a brief whose missed scores no longer hold their whole values.
+    misses_cut: Annotated[bool, Field(exclude=True)] = False
+
+    @property
+    def spent(self) -> float:
+        return (self.metrics.cost or 0) + (self.metrics.judge_cost or 0)
+
+    def encode(self) -> bytes:
+        return _record_adapter().dump_json(self, by_alias=True)
+
+    @staticmethod
+    def decode(data: bytes) -> "RunRecord":
+        return read_tolerantly(_record_adapter().validate_json, data)
+
+
+@functools.cache
+def _record_adapter() -> TypeAdapter[RunRecord]:
+    return TypeAdapter(RunRecord)
+
+
+class Experiment(Stored):
+    """`meta.json`. For a suite, `workflow_id` is the task and `dataset` the suite."""
+
+    id: str
+    kind: Literal["dataset", "suite"] = "dataset"
+    # Other tools may leave it to the key.
+    workflow_id: str = ""
+    dataset: str
+    dataset_version: int | None = None
+    workflow_version: str | None = None
+    live: bool = True
+    result_fields: Any = None
+    repeats: int = 1
+    attempt: int = 1
+    created_at: str = ""
+    finished_at: str | None = None
+    # "running", "completed", "interrupted" or "partial"; other tools may write others.
+    status: str = "running"
+    summary: Summary | None = None
+    planned_runs: int | None = None
+    # The `cef_case` test function that was the workflow, if one was.
+    subject: str | None = None
+    # Local cases that ran in place of the version's, and the version's cases that did not run.
+    drafts: list[str] = []
+    omitted: list[str] = []
+    # What must be the same for a resume.
+    settings: dict[str, Any] = {}
+    git_commit: str | None = None
+    tool_versions: dict[str, str] = {}
+    rescored_from: str | None = None
+    # The baseline that its reports were written against.
+    compared_with: str | None = None
+
+    @staticmethod
+    def decode(data: bytes) -> "Experiment":
+        return read_tolerantly(Experiment.model_validate_json, data)
+
+
+def run_order(run: RunRecord) -> tuple[int, str]:
+    return run.repeat, run.case_id
+
+
+@dataclass
+class Results:
+    meta: Experiment
+    # Sorted by `run_order`. Long values are clipped; see `brief`.
+    runs: list[RunRecord]
+    # Empty for a suite.
+    cases: Mapping[str, Case] = field(default_factory=dict)
+    # Paid for but not counted in the scores: runs that were retried, doubled or cut short.
+    superseded: list[RunRecord] = field(default_factory=list)
+    # One message for each stored record that could not be read.
+    unreadable: list[str] = field(default_factory=list)
+
+    @property
+    def is_suite(self) -> bool:
+        return self.meta.kind == "suite"

@@ -1,0 +1,1 @@
+"""Executing runs: concurrently, within their time limits and budget, and never twice."""

@@ -1,0 +1,1 @@
+"""What judges an output beyond the matchers: users' scorers and the rubric judge."""

@@ -1,1 +1,0 @@
-"""Targets, and a dataset as units of work."""
