@@ -12,6 +12,8 @@ class Case:
     limits: dict[str, float] | None = None
     tags: list[str] | None = None
     rubric: str | None = None
+    # For scorers and the judge; the target never sees it.
+    metadata: dict[str, Any] | None = None
 
     def to_json(self) -> dict[str, Any]:
         optional = {
@@ -19,6 +21,7 @@ class Case:
             "limits": self.limits,
             "tags": self.tags,
             "rubric": self.rubric,
+            "metadata": self.metadata,
         }
         given = {key: value for key, value in optional.items() if value is not None}
         return {"id": self.id, "input": self.input, **given}

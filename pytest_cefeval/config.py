@@ -37,6 +37,19 @@ class WorkflowConfig(VersionConfig):
     versions: dict[str, VersionConfig] = {}
     # For an HTTP target: header name -> text in which ${NAME} stands for an environment variable.
     headers: dict[str, str] = {}
+    # For every case that has none of its own: one text, or several by name.
+    rubric: str | dict[str, str] | None = None
+    # Figures over all the runs, each as `module:function`.
+    metrics: list[str] = []
+    # Each combination of these values is a variant.
+    params: dict[str, Annotated[list[str | bool | int | float], Field(min_length=1)]] = {}
+
+
+class DatasetConfig(Table):
+    path: str | None = None
+    expect: list[str] = []
+    input: list[str] = []
+    columns: list[str] = []
 
 
 class JudgeConfig(Table):
@@ -46,15 +59,21 @@ class JudgeConfig(Table):
     # US dollars per million tokens.
     input_price: Price | None = None
     output_price: Price | None = None
+    headers: dict[str, str] = {}
+    # Joins the body of each request.
+    params: dict[str, Any] = {}
 
 
-class ModelConfig(Table):
-    thinking: list[str] | None = None
+class PriceConfig(Table):
     # US dollars per million tokens.
     input_price: Price | None = None
     output_price: Price | None = None
     cache_read_price: Price | None = None
     cache_write_price: Price | None = None
+
+
+class ModelConfig(PriceConfig):
+    thinking: list[str] | None = None
 
 
 class AgentConfig(Table):
@@ -64,6 +83,12 @@ class AgentConfig(Table):
     args: list[str] = []
     # Variables that this agent may see although they are withheld by default.
     pass_env: list[str] = []
+    sandbox: bool = True
+    # Further paths that the sandbox lets it reach, relative to the project.
+    readable: list[str] = []
+    writable: list[str] = []
+    # Whether the user's own instructions and skills reach the agent.
+    personal: bool = False
 
 
 class Config(Table):
@@ -79,6 +104,11 @@ class Config(Table):
     workflows: dict[str, WorkflowConfig] = {}
     agents: dict[str, AgentConfig] = {}
     judge: JudgeConfig | None = None
+    datasets: dict[str, DatasetConfig] = {}
+    # False keeps usage only: no prompt or reply is stored.
+    traces: bool = True
+    # By model name. These come before the bundled table.
+    prices: dict[str, PriceConfig] = {}
 
 
 DEFAULT_WORKFLOW = "default"

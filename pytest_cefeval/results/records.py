@@ -144,6 +144,15 @@ class Experiment(Stored):
     rescored_from: str | None = None
     # The baseline that its reports were written against.
     compared_with: str | None = None
+    # The experiment or file whose recorded replies answered model calls.
+    reused_from: str | None = None
+    # Whether a resume went on although the code had changed.
+    mixed: bool = False
+    # Whether rubrics were left unjudged, on request.
+    no_judge: bool = False
+    note: str | None = None
+    # With --cef-stop-early: the seed of the order, the margin, and what was settled.
+    stopping: dict[str, Any] | None = None
 
     @staticmethod
     def decode(data: bytes) -> "Experiment":

@@ -1,0 +1,76 @@
+"""A run's model calls, with messages shaped as in OpenTelemetry's GenAI conventions."""
+
+from typing import Any, Literal
+
+from pytest_cefeval.results.keys import RunId
+from pytest_cefeval.results.summary import Stored
+
+
+class Part(Stored):
+    """A piece of a message: `text`, `reasoning`, `tool_call`, `tool_call_response` or another."""
+
+    type: str
+    content: str | None = None
+    # Of a tool call, and of the response to it.
+    id: str | None = None
+    name: str | None = None
+    arguments: Any = None
+    response: Any = None
+
+
+class Message(Stored):
+    """What one of `system`, `user`, `assistant` and `tool` said."""
+
+    role: str
+    parts: list[Part] = []
+
+
+class Usage(Stored):
+    """Token counts. `input` includes the cached ones, and `output` the reasoning."""
+
+    input: int | None = None
+    output: int | None = None
+    cache_read: int | None = None
+    cache_write: int | None = None
+    reasoning: int | None = None
+
+
+class ModelCall(Stored):
+    """One request to a model, and its reply."""
+
+    # Whether the target made it, or a scorer or the judge.
+    step: Literal["call", "score"] = "call"
+    provider: str | None = None
+    model: str | None = None
+    # The messages that are new since the call before it, and the reply.
+    input: list[Message] = []
+    output: list[Message] = []
+    usage: Usage | None = None
+    # US dollars; None if unknown.
+    cost: float | None = None
+    started_at: str | None = None
+    duration_ms: float | None = None
+    retries: int = 0
+    error: str | None = None
+    # Answered from an earlier trace, and so not paid for again.
+    reused: bool = False
+
+
+class Trace(Stored):
+    """The model calls of one run, in order."""
+
+    calls: list[ModelCall] = []
+    # Where the target was when it raised or timed out.
+    traceback: str | None = None
+
+    @property
+    def tool_calls(self) -> list[dict[str, Any]]:
+        """The `name` and `arguments` of each tool call that the target's models asked for."""
+        replies = (message for call in self.calls if call.step == "call" for message in call.output)
+        parts = (part for message in replies for part in message.parts if part.type == "tool_call")
+        return [{"name": part.name, "arguments": part.arguments} for part in parts]
+
+
+def trace_key(prefix: str, run_id: RunId) -> str:
+    """Where the experiment at `prefix` keeps the run's trace."""
+    return f"{prefix}traces/{run_id.case_id}.{run_id.repeat}.json"
