@@ -17,6 +17,8 @@ from .commands.datasets import promote_runs as promote_runs
 from .commands.datasets import set_baseline as set_baseline
 from .commands.datasets import version_history as version_history
 from .commands.rescore import rescore_experiment as rescore_experiment
+from .commands.rows import list_experiments as list_experiments
+from .commands.rows import load_runs as load_runs
 from .commands.run import Progress as Progress
 from .commands.run import run_experiment as run_experiment
 from .datasets.api import archive_cases as archive_cases

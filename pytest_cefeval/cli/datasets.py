@@ -306,3 +306,9 @@ def _fail_on(problems: list[str]) -> None:
     """For work that was done as far as it could be."""
     if problems:
         raise CefError(str(InputError(problems)))
+
+
+@command()
+def datasets(invocation: Invocation) -> None:
+    """List a workflow's datasets."""
+    raise NotImplementedError

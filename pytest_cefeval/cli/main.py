@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 COMMANDS = {
     "Start": {"init": "start:init", "validate": "start:validate"},
     "Datasets": {
+        "datasets": "datasets:datasets",
         "create": "datasets:create",
         "pull": "datasets:pull",
         "push": "datasets:push",
@@ -32,10 +33,12 @@ COMMANDS = {
         "eval": "running:eval_",
         "estimate": "suites:estimate",
         "scan": "suites:scan",
+        "instances": "suites:instances",
     },
     "Results": {
         "experiments": "results:experiments",
         "show": "results:show",
+        "view": "view:view",
         "baseline": "results:baseline",
         "compare": "compare:compare",
         "report": "compare:report",

@@ -109,3 +109,9 @@ def scan(invocation: Invocation, paths: tuple[Path, ...], task: str | None) -> N
     lines.append(f"Files scanned: {len(files):,}. Possible secrets: {len(findings):,}.")
     invocation.output({"files": len(files), "findings": list(map(asdict, findings))}, lines)
     sys.exit(1 if findings else 0)
+
+
+@command()
+def instances(invocation: Invocation) -> None:
+    """Turn fix commits into instances."""
+    raise NotImplementedError
