@@ -66,6 +66,21 @@ class RunMetrics:
     steps: int | float | None = None
     cost: float | None = None
     judge_cost: Annotated[float | None, Field(exclude_if=_is_none)] = None
+    # What this experiment paid for the run, where that is not `cost` plus `judge_cost`: those
+    # include reused calls, and are None if a single call has no price.
+    paid_cost: Annotated[float | None, Field(exclude_if=_is_none)] = None
+    # Model calls, the judge's included, that were answered from another experiment's trace.
+    reused_calls: Annotated[int | None, Field(exclude_if=_is_none)] = None
+    # Model calls made meanwhile on threads that belong to no run. They are not this run's.
+    stray_calls: Annotated[int | None, Field(exclude_if=_is_none)] = None
+    stray_cost: Annotated[float | None, Field(exclude_if=_is_none)] = None
+
+    @property
+    def paid(self) -> float | None:
+        """The US dollars known to have been really spent; None if no cost is known."""
+        own = [self.cost, self.judge_cost] if self.paid_cost is None else [self.paid_cost]
+        known = [amount for amount in (*own, self.stray_cost) if amount is not None]
+        return sum(known) if known else None
 
 
 # A dataclass, not a model: a run keeps 100,000 of these in memory.
@@ -97,7 +112,7 @@ class RunRecord:
 
     @property
     def spent(self) -> float:
-        return (self.metrics.cost or 0) + (self.metrics.judge_cost or 0)
+        return self.metrics.paid or 0
 
     def encode(self) -> bytes:
         return _record_adapter().dump_json(self, by_alias=True)

@@ -35,6 +35,13 @@ class Usage(Stored):
     reasoning: int | None = None
 
 
+class RawReply(Stored):
+    """A reply as the provider sent it, which can answer the same request again."""
+
+    content_type: str
+    body: str
+
+
 class ModelCall(Stored):
     """One request to a model, and its reply."""
 
@@ -45,6 +52,10 @@ class ModelCall(Stored):
     # The messages that are new since the call before it, and the reply.
     input: list[Message] = []
     output: list[Message] = []
+    # Whether the request also held the whole conversation of the call before it.
+    continues: bool = False
+    # The rest of the request, such as temperature and tools; None if as in the call before it.
+    params: dict[str, Any] | None = None
     usage: Usage | None = None
     # US dollars; None if unknown.
     cost: float | None = None
@@ -54,6 +65,11 @@ class ModelCall(Stored):
     error: str | None = None
     # Answered from an earlier trace, and so not paid for again.
     reused: bool = False
+    # Time spent waiting for the provider's limits, which is not in `duration_ms`.
+    waited_ms: float | None = None
+    # For reuse. Reports have no need of either.
+    request_sha256: str | None = None
+    raw_reply: RawReply | None = None
 
 
 class Trace(Stored):
