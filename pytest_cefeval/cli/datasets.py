@@ -163,6 +163,7 @@ def versions(run: Invocation, dataset: str, workflow: str | None, folder: Path |
             {"added": entry.added, "edited": entry.edited, "removed": entry.removed}
         )
         lines += ["  limits changed"] * entry.limits_changed
+        lines += ["  rubric changed"] * entry.rubric_changed
     run.output(
         [as_json(entry) for entry in history],
         lines or [f"{dataset} has no version yet; a run or `cefeval push --cut NOTE` cuts one"],

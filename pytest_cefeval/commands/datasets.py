@@ -12,7 +12,7 @@ from pytest_cefeval.commands.baselines import cases_of, store_baseline_id
 from pytest_cefeval.commands.compare import Finder
 from pytest_cefeval.datasets.api import AnyStore, opened_store, stored_dataset
 from pytest_cefeval.datasets.casefiles import Written, add_cases, case_in_file, dataset_folder
-from pytest_cefeval.datasets.content import decode_cases, limits_of
+from pytest_cefeval.datasets.content import Rules, decode_cases
 from pytest_cefeval.datasets.local import case_files
 from pytest_cefeval.datasets.repository import Progress
 from pytest_cefeval.datasets.versions import UnreadableVersion, Version, changes_since, read_version
@@ -36,6 +36,7 @@ class VersionEntry:
     edited: list[str]
     removed: list[str]
     limits_changed: bool
+    rubric_changed: bool
     experiments: int
 
 
@@ -61,6 +62,7 @@ def version_history(
 
     entries, before = [], None
     for version in filter(None, stored.each(read, stored.version_numbers())):
+        rules, earlier = Rules.of(version.header), Rules.of((before or version).header)
         entries.append(
             VersionEntry(
                 version.version,
@@ -68,7 +70,8 @@ def version_history(
                 version.note,
                 len(version.pins),
                 *changes_since(before, version.pins),
-                before is not None and limits_of(before.header) != limits_of(version.header),
+                rules.limits != earlier.limits,
+                rules.rubric != earlier.rubric,
                 ran[version.version],
             )
         )

@@ -9,7 +9,13 @@ from typing import Any
 from pydantic_core import to_json
 
 from pytest_cefeval.cases import Case
-from pytest_cefeval.datasets.content import CASE_KEYS, HEADER_KEYS, encode_case, fingerprint
+from pytest_cefeval.datasets.content import (
+    CASE_KEYS,
+    HEADER_KEYS,
+    encode_case,
+    fingerprint,
+    is_rubric,
+)
 from pytest_cefeval.errors import Problems
 from pytest_cefeval.names import name_problem, suggestion
 from pytest_cefeval.scoring.fields import expectation_problems
@@ -49,7 +55,7 @@ class CaseChecker:
         case = Case(get("id", ""), get("input"), get("expected"))
         problems = self._expected_problems(case.expected)
         if tuple(document) not in _USUAL_KEYS or case.expected is None:
-            case.limits, case.tags, case.rubric = get("limits"), get("tags"), get("rubric")
+            case = Case(case.id, *map(get, CASE_KEYS[1:]))
             problems = [*problems, *_other_problems(document)]
             compact = None
         if not case.id or type(case.id) is not str:
@@ -118,10 +124,10 @@ def header_problems(header: Any) -> list[str]:
     problems = _unknown_keys((key for key in header if key not in _PASSED_OVER), HEADER_KEYS, "key")
     problems += [
         f"{key!r} must be text"
-        for key in ("name", "workflowId", "description")
+        for key in ("dataset", "name", "workflowId", "description")
         if not isinstance(header.get(key), str | None)
     ]
-    return problems + _limit_problems(header.get("limits"))
+    return problems + _limit_problems(header.get("limits")) + _rubric_problems(header.get("rubric"))
 
 
 def _other_problems(document: dict[str, Any]) -> list[str]:
@@ -133,9 +139,20 @@ def _other_problems(document: dict[str, Any]) -> list[str]:
         isinstance(tags, list) and all(isinstance(tag, str) and tag.strip() for tag in tags)
     ):
         problems.append("'tags' must be a list of words, such as [\"smoke\"]")
-    if not isinstance(document.get("rubric"), str | None):
-        problems.append("'rubric' must be text")
-    return problems
+    if not isinstance(document.get("metadata"), dict | None):
+        problems.append('\'metadata\' must be an object, such as {"source": "support"}')
+    return problems + _rubric_problems(document.get("rubric"))
+
+
+def _rubric_problems(rubric: Any) -> list[str]:
+    if rubric is not None and not is_rubric(rubric):
+        return ["'rubric' must be text, or an object of named texts"]
+    criteria = rubric.items() if isinstance(rubric, dict) else ()
+    return [
+        f"the criterion {name[:80]!r} of 'rubric' needs both a name and a text"
+        for name, text in criteria
+        if not (name.strip() and text.strip())
+    ]
 
 
 def _limit_problems(limits: Any) -> list[str]:

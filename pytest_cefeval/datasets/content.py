@@ -6,11 +6,11 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
-from pytest_cefeval.cases import Case
+from pytest_cefeval.cases import Case, Rubric
 from pytest_cefeval.names import name_problem
 from pytest_cefeval.scoring.score import LIMIT_KEYS
 from pytest_cefeval.text import MAX_CASE_BYTES, MAX_NESTING
@@ -97,9 +97,10 @@ def _refuse_overflow(number: str) -> None:
         raise BadJson(f"the number {number[:40]} is too large for JSON")
 
 
-CASE_KEYS = ("id", "input", "expected", "limits", "tags", "rubric")
-HEADER_KEYS = ("name", "workflowId", "description", "limits")
-_OPTIONAL_TYPES = {"expected": dict, "limits": dict, "tags": list, "rubric": str}
+CASE_KEYS = ("id", "input", "expected", "limits", "tags", "rubric", "metadata")
+# A header may say `name` for `dataset`.
+HEADER_KEYS = ("dataset", "name", "workflowId", "description", "limits", "rubric")
+_OPTIONAL_TYPES = {"expected": dict, "limits": dict, "tags": list}
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
@@ -130,7 +131,12 @@ def decode_case(case_id: str, data: bytes) -> Case:
             raise ValueError(f"its {key!r} has the wrong type")
     if optional["limits"]:
         optional["limits"] = limits_of(document)
-    return Case(case_id, document["input"], **optional)
+    if (rubric := document.get("rubric")) is not None and not is_rubric(rubric):
+        raise ValueError("its 'rubric' has the wrong type")
+    # To another tool, `metadata` may mean something else.
+    if isinstance(metadata := document.get("metadata"), dict):
+        optional["metadata"] = metadata
+    return Case(case_id, document["input"], rubric=rubric, **optional)
 
 
 def decode_cases(revisions: Mapping[str, bytes]) -> tuple[dict[str, Case], list[str]]:
@@ -158,6 +164,29 @@ def limits_of(document: Mapping[str, Any] | None) -> dict[str, float]:
     }
 
 
+def is_rubric(value: Any) -> bool:
+    """Whether it is a text, or an object of named texts."""
+    texts = value.values() if isinstance(value, dict) else [value]
+    return all(isinstance(text, str) for text in texts)
+
+
+class Rules(NamedTuple):
+    """The part of a header that bears on every case's score, and so is versioned."""
+
+    limits: dict[str, float]
+    rubric: Rubric | None
+
+    @classmethod
+    def of(cls, header: Mapping[str, Any] | None) -> "Rules":
+        """What we cannot use, in a header that another tool wrote, is passed over."""
+        rubric = (header or {}).get("rubric")
+        return cls(limits_of(header), rubric if rubric and is_rubric(rubric) else None)
+
+    def to_json(self) -> dict[str, Any]:
+        """As the keys of a header."""
+        return {key: value for key, value in self._asdict().items() if value}
+
+
 def fingerprint(value: Any) -> str:
     """A hash that ignores key order and takes 1.0 for 1, but not true for 1."""
     return sha256(_canonical(_whole_numbers(value)).encode())
@@ -168,7 +197,9 @@ def case_fingerprint(case: Case) -> str:
 
 
 def header_fingerprint(header: Mapping[str, Any] | None) -> str:
-    return fingerprint([(header or {}).get("description") or None, limits_of(header)])
+    limits, rubric = Rules.of(header)
+    parts = [(header or {}).get("description") or None, limits]
+    return fingerprint([*parts, rubric] if rubric else parts)
 
 
 def stored_fingerprint(case_id: str, data: bytes) -> str | None:

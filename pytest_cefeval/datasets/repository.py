@@ -126,14 +126,15 @@ class StoredDataset:
         return self.store.put_if_absent(self.prefix + "header.json", to_json(document))
 
     def replace_header(self, header: dict[str, Any] | None, **others: Any) -> None:
-        """Set the description and limits. The baseline and other tools' keys stay."""
+        """Set the description, limits and rubric. The baseline and other tools' keys stay."""
         self._put_header(
             with_unknown_keys(self.named(header), self.header() or {}, HEADER_KEYS) | others
         )
 
     def named(self, header: dict[str, Any] | None) -> dict[str, Any]:
-        names = {"name": self.name, "workflowId": self.workflow_id}
-        return {**names, **(header or {}), **names}
+        names = {"dataset": self.name, "workflowId": self.workflow_id}
+        others = {key: value for key, value in (header or {}).items() if key != "name"}
+        return {**names, **others, **names}
 
     def baseline(self) -> str | None:
         baseline = (self.header() or {}).get("baselineId")

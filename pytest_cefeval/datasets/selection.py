@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from pytest_cefeval.cases import Case
+from pytest_cefeval.cases import Case, Rubric
 from pytest_cefeval.datasets.content import (
+    Rules,
     decode_cases,
     decode_object,
     encode_case,
     header_fingerprint,
-    limits_of,
     same_content,
     sha256,
 )
@@ -25,7 +25,7 @@ from pytest_cefeval.names import counted, some_of
 
 class Drafts(NamedTuple):
     pins: dict[str, Pin]
-    limits: dict[str, float]
+    rules: Rules
 
 
 def draft_key(dataset: StoredDataset, experiment_id: str, case_id: str) -> str:
@@ -36,14 +36,14 @@ def keep_drafts(
     dataset: StoredDataset,
     experiment_id: str,
     encoded: Mapping[str, bytes],
-    limits: dict[str, float],
+    rules: Rules,
 ) -> dict[str, Pin]:
     pins = {case_id: Pin(None, sha256(data)) for case_id, data in encoded.items()}
     cases = [{"id": case_id, "sha256": pin.sha256} for case_id, pin in pins.items()]
     # The index is the claim: of shards that start together, only those that agree go on.
-    index = to_json({"limits": limits, "cases": cases})
+    index = to_json({**rules.to_json(), "cases": cases})
     claimed = dataset.store.put_if_absent(_prefix(dataset, experiment_id) + "drafts.json", index)
-    if not claimed and read_drafts(dataset, experiment_id) != (pins, limits):
+    if not claimed and read_drafts(dataset, experiment_id) != (pins, rules):
         raise InputError(
             f"the experiment {experiment_id!r} was begun with other local edits of "
             f"{dataset.name!r}; run it from the same files, or choose another id"
@@ -65,7 +65,7 @@ def read_drafts(dataset: StoredDataset, experiment_id: str) -> Drafts | None:
         pins = {case["id"]: Pin(None, case["sha256"]) for case in index["cases"]}
     except (ValueError, KeyError, TypeError) as error:
         raise StoreError(f"{key} in {dataset.opened.location} cannot be read: {error}") from None
-    return Drafts(pins, limits_of(index))
+    return Drafts(pins, Rules.of(index))
 
 
 def _prefix(dataset: StoredDataset, experiment_id: str) -> str:
@@ -90,11 +90,20 @@ class Frozen:
 @dataclass
 class Selection:
     cases: list[Case]
-    # Header-wide.
-    limits: dict[str, float]
+    rules: Rules
     notes: list[str]
     # Takes the experiment's id, and does all the writing.
     freeze: Callable[[str], Frozen]
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """The header's, for every case."""
+        return self.rules.limits
+
+    @property
+    def rubric(self) -> Rubric | None:
+        """The header's, for every case that has none of its own."""
+        return self.rules.rubric
 
 
 def select_cases(
@@ -126,10 +135,11 @@ def reopen(
     """The very cases that an experiment began with. Those `local` or `at_hand` are not read."""
     cut = None if version is None else read_version(dataset, version)
     pins = dict(cut.pins) if cut else {}
-    limits = limits_of(cut.header if cut else None)
+    rules = Rules.of(cut.header if cut else None)
     kept = read_drafts(dataset, experiment_id) if experiment_id else None
     if kept and kept.pins.keys() == set(drafts):
-        pins, limits = pins | kept.pins, kept.limits
+        pins |= kept.pins
+        rules = kept.rules
     elif drafts:
         raise StoreError(
             f"the drafts of {experiment_id} are missing from {dataset.opened.location}"
@@ -163,9 +173,9 @@ def reopen(
     cases = [stored.pop(case.id, case) for case in known if case.id in pins]
     cases += stored.values()
     if local:
-        notes += _differences(dataset, local, pins, differing, limits)
+        notes += _differences(dataset, local, pins, differing, rules)
     frozen = Frozen(version, pins, list(drafts), [*omitted, *unusable])
-    return Selection(cases, limits, notes, lambda _: frozen)
+    return Selection(cases, rules, notes, lambda _: frozen)
 
 
 def _differences(
@@ -173,13 +183,13 @@ def _differences(
     local: LocalDataset,
     pins: Mapping[str, Pin],
     differing: Iterable[str],
-    limits: dict[str, float],
+    rules: Rules,
 ) -> list[str]:
     extra = [case_id for case_id in local.encoded if case_id not in pins]
     archived = dataset.archived(set(extra))
     changed = [*differing, *(case_id for case_id in extra if case_id not in archived)]
-    if local.header is not None and limits_of(local.header) != limits:
-        changed.append("the header's limits")
+    if local.header is not None and Rules.of(local.header) != rules:
+        changed.append("the header's limits or rubric")
     if not changed:
         return []
     return [
@@ -197,7 +207,7 @@ def _from_store(snapshot: Snapshot) -> Selection:
         pins = {case_id: version.pins[case_id] for case_id in cases}
         return Frozen(version.version, pins, omitted=[each for each in heads if each not in cases])
 
-    return Selection(list(cases.values()), limits_of(snapshot.header), notes, freeze)
+    return Selection(list(cases.values()), Rules.of(snapshot.header), notes, freeze)
 
 
 class _LocalRun:
@@ -228,7 +238,7 @@ class _LocalRun:
 
     def selection(self) -> Selection:
         freeze = self._mirror if self.mirrors else self._share
-        return Selection(self.cases, limits_of(self.header), self._notes(), freeze)
+        return Selection(self.cases, Rules.of(self.header), self._notes(), freeze)
 
     def _notes(self) -> list[str]:
         archived = [each for each in self.local.encoded if each in self.snapshot.working.archived]
@@ -238,8 +248,10 @@ class _LocalRun:
             drafts = list(dict.fromkeys(self.changed + self.revived))
             named["run as drafts, since they differ from the store's (see `cefeval push`)"] = drafts
             named["in the store but not in your copy, so not run"] = self.absent
-            if limits_of(self.header) != limits_of(self.snapshot.header):
-                notes.append(f"{self.dataset.name}: your header's limits apply, not the store's")
+            if Rules.of(self.header) != Rules.of(self.snapshot.header):
+                notes.append(
+                    f"{self.dataset.name}: your header's limits and rubric apply, not the store's"
+                )
         return notes + [
             f"{self.dataset.name}: {counted(len(ids), 'case')} {what}: {some_of(ids)}"
             for what, ids in named.items()
@@ -279,6 +291,6 @@ class _LocalRun:
         version = self.snapshot.cut(header, pins).version if pins else None
         drafts = {case.id: encoded[case.id] for case in self.cases if case.id in drafted}
         running = {case_id: pin for case_id, pin in pins.items() if case_id in encoded}
-        if drafts or limits_of(self.header) != limits_of(header):
-            running |= keep_drafts(dataset, experiment_id, drafts, limits_of(self.header))
+        if drafts or Rules.of(self.header) != Rules.of(header):
+            running |= keep_drafts(dataset, experiment_id, drafts, Rules.of(self.header))
         return Frozen(version, running, list(drafts), self.absent)

@@ -13,12 +13,12 @@ from pytest_cefeval.datasets.casefiles import (
     write_json,
 )
 from pytest_cefeval.datasets.content import (
+    Rules,
     case_fingerprint,
     decode_cases,
     decode_object,
     fingerprint,
     header_fingerprint,
-    limits_of,
     stored_fingerprint,
 )
 from pytest_cefeval.datasets.local import LocalDataset, case_files, check_workflow, read_header
@@ -178,7 +178,7 @@ def _must_write_header(folder: Path, snapshot: Snapshot, state: SyncState, force
 
 def _editable(header: dict[str, Any] | None) -> dict[str, Any]:
     """The baseline, and what other tools added, stay in the store."""
-    parts = {"description": (header or {}).get("description"), "limits": limits_of(header)}
+    parts = {"description": (header or {}).get("description"), **Rules.of(header).to_json()}
     return {key: value for key, value in parts.items() if value}
 
 

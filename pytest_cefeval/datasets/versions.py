@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json
 
 from pytest_cefeval.clock import timestamp
-from pytest_cefeval.datasets.content import decode_object, limits_of, sha256
+from pytest_cefeval.datasets.content import Rules, decode_object, sha256
 from pytest_cefeval.datasets.repository import Pin, Progress, Revision, StoredDataset
 from pytest_cefeval.errors import InputError, StoreError
 from pytest_cefeval.names import some_of
@@ -120,12 +120,7 @@ class Snapshot:
         frozen = {key: value for key, value in (header or {}).items() if key != "baselineId"}
         while True:
             same = previous and previous.pins == pins
-            if (
-                previous
-                and same
-                and note is None
-                and limits_of(previous.header) == limits_of(frozen)
-            ):
+            if previous and same and note is None and Rules.of(previous.header) == Rules.of(frozen):
                 return previous
             number += 1
             version = Version(

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from pytest_cefeval.cases import Case
 from pytest_cefeval.datasets import api
 from pytest_cefeval.datasets.local import load_dataset
 from pytest_cefeval.datasets.selection import reopen, select_cases
@@ -266,3 +267,27 @@ def test_versions_from_python(team, store):
     version = api.ensure_dataset_version(team.opened, "wf", "d")
     assert (version.version, version.note) == (3, "auto: 1 added, 0 edited, 0 removed")
     assert json.loads(store.values[PREFIX + "versions/v2.json"])["note"] == "release"
+
+
+def test_metadata_and_rubrics_are_stored_and_versioned(tmp_path):
+    store = WatchedStore()
+    ann = Person(tmp_path / "ann", store, is_default=True).write(a=1)
+    bob = Person(tmp_path / "bob", store)
+    assert ann.run().version == 1
+    case = {"input": 1, "rubric": {"tone": "Is polite."}, "metadata": {"source": "chat"}}
+    ann.path("a").write_text(json.dumps(case))
+    assert ann.run().version == 2
+    assert ann.write_header(rubric="Is brief.").run().version == 3
+    assert [bob.select(version).rubric for version in (2, 3, None)] == [None, *["Is brief."] * 2]
+    assert bob.select().cases == [Case("a", **case)]
+    bob.pull()
+    assert bob.local().cases == [Case("a", **case)]
+    assert bob.local().header == {"dataset": "d", "workflowId": "wf", "rubric": "Is brief."}
+
+
+def test_a_drafted_rubric_stays_with_its_experiment(tmp_path):
+    ann = Person(tmp_path, WatchedStore()).write(a=1).write_header(rubric="Is brief.")
+    ann.push()
+    frozen = ann.write_header(rubric={"tone": "Is polite."}).run("e")
+    assert reopen(ann.stored, "e", frozen.version).rubric == {"tone": "Is polite."}
+    assert reopen(ann.stored, None, frozen.version).rubric == "Is brief."

@@ -50,7 +50,7 @@ def test_pull_writes_the_folder_and_leaves_the_baseline_on_the_platform(ann, bob
         "b.json",
     }
     assert json.loads((bob.folder / "header.json").read_bytes()) == {
-        "name": "d",
+        "dataset": "d",
         "workflowId": "wf",
         "description": "words",
         "limits": {"maxSteps": 3},
