@@ -22,6 +22,7 @@ from pytest_cefeval.results.repository import (
 )
 from pytest_cefeval.runner.eval import Eval
 from pytest_cefeval.store.opening import OpenedStore
+from pytest_cefeval.store.protocol import is_blank
 
 
 def stored_baseline_id(opened: OpenedStore, meta: Experiment) -> str | None:
@@ -57,8 +58,9 @@ def _suite_key(meta: Experiment) -> str:
 
 
 def _suite_header(opened: OpenedStore, meta: Experiment) -> dict[str, Any]:
+    data = opened.store.get(_suite_key(meta)) or b""
     try:
-        return {**json.loads(opened.store.get(_suite_key(meta)) or "{}")}
+        return {} if is_blank(data) else {**json.loads(data)}
     except (ValueError, TypeError):
         raise InputError(f"{_suite_key(meta)} cannot be read") from None
 

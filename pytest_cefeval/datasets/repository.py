@@ -1,5 +1,6 @@
 """One dataset's keys in a store: its header, revisions, tombstones and archive flags."""
 
+import contextlib
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from pytest_cefeval.clock import timestamp
 from pytest_cefeval.datasets.content import (
     HEADER_KEYS,
     decode_object,
+    header_fingerprint,
     rewritten,
     same_content,
     sha256,
@@ -19,8 +21,9 @@ from pytest_cefeval.datasets.content import (
 )
 from pytest_cefeval.errors import InputError, StoreError
 from pytest_cefeval.names import name_problem, some_of, suggestion
+from pytest_cefeval.store.editing import edit, last_edit
 from pytest_cefeval.store.opening import OpenedStore
-from pytest_cefeval.store.protocol import children, is_key, overlapped
+from pytest_cefeval.store.protocol import children, is_blank, is_key, overlapped
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -74,6 +77,7 @@ class StoredDataset:
         self.opened, self.store = opened, opened.store
         self.workflow_id, self.name = workflow_id, name
         self.prefix = f"workflows/{workflow_id}/datasets/{name}/"
+        self._header_key = self.prefix + "header.json"
 
     def each(
         self,
@@ -113,23 +117,53 @@ class StoredDataset:
             )
 
     def header(self) -> dict[str, Any] | None:
-        key = self.prefix + "header.json"
-        data = self.store.get(key)
+        """None if the dataset has none yet."""
+        data = self.store.get(self._header_key)
+        return None if data is None else self._decoded_header(data)
+
+    def _decoded_header(self, data: bytes | None) -> dict[str, Any]:
+        if data is None or is_blank(data):
+            data = last_edit(self.store, self._header_key)
+        if data is None or is_blank(data):
+            return self._last_versioned_header()
         try:
-            return None if data is None else decode_object(data)
+            return decode_object(data)
         except ValueError as error:
-            raise StoreError(f"{key} in {self.opened.location} cannot be read: {error}") from None
+            raise StoreError(
+                f"{self._header_key} in {self.opened.location} cannot be read: {error}"
+            ) from None
+
+    def _last_versioned_header(self) -> dict[str, Any]:
+        for number in reversed(self.version_numbers()):
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                return dict(
+                    decode_object(self.store.get(self.version_key(number)) or b"")["header"]
+                )
+        return {}
 
     def create_header(self, header: dict[str, Any] | None) -> bool:
         """False if there is one already."""
         document = {**self.named(header), "createdAt": timestamp()}
-        return self.store.put_if_absent(self.prefix + "header.json", to_json(document))
+        return self.store.put_if_absent(self._header_key, to_json(document))
 
-    def replace_header(self, header: dict[str, Any] | None, **others: Any) -> None:
-        """Set the description, limits and rubric. The baseline and other tools' keys stay."""
-        self._put_header(
-            with_unknown_keys(self.named(header), self.header() or {}, HEADER_KEYS) | others
-        )
+    def replace_header(
+        self, header: dict[str, Any] | None, over: dict[str, Any] | None = None, **others: Any
+    ) -> None:
+        """Set the description, limits and rubric. The baseline and other tools' keys stay.
+
+        With `over`, it is refused unless the stored ones are still those of that header.
+        """
+
+        def change(stored: dict[str, Any]) -> dict[str, Any]:
+            allowed = (header_fingerprint(over), header_fingerprint(header))
+            if over is not None and header_fingerprint(stored) not in allowed:
+                raise InputError(
+                    "the header was changed by another push at the same moment, and keeps that "
+                    "change; your cases were pushed"
+                )
+            return with_unknown_keys(self.named(header), stored, HEADER_KEYS) | others
+
+        self._edit_header(change)
 
     def named(self, header: dict[str, Any] | None) -> dict[str, Any]:
         names = {"dataset": self.name, "workflowId": self.workflow_id}
@@ -141,10 +175,16 @@ class StoredDataset:
         return baseline if isinstance(baseline, str) and baseline else None
 
     def set_baseline(self, experiment_id: str | None) -> None:
-        header = self.named(self.header()) | {"baselineId": experiment_id}
-        if experiment_id is None:
-            del header["baselineId"]
-        self._put_header(header)
+        def change(stored: dict[str, Any]) -> dict[str, Any]:
+            header = self.named(stored) | {"baselineId": experiment_id}
+            if experiment_id is None:
+                del header["baselineId"]
+            return header
+
+        self._edit_header(change)
+
+    def version_key(self, number: int) -> str:
+        return f"{self.prefix}versions/v{number}.json"
 
     def version_numbers(self) -> list[int]:
         return sorted(int(found[1]) for found in self._listed("versions/", _VERSION_KEY))
@@ -216,8 +256,12 @@ class StoredDataset:
         flag = {"archived": True} if archived else {"archived": False, "deleted": False}
         self._set(f"archived/{case_id}.json", flag)
 
-    def _put_header(self, header: dict[str, Any]) -> None:
-        self.store.put(self.prefix + "header.json", to_json(header))
+    def _edit_header(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+        def changed(data: bytes | None) -> bytes:
+            # The time tells a later return to the same settings from a copy that lags behind.
+            return to_json(change(self._decoded_header(data)) | {"updatedAt": timestamp()})
+
+        edit(self.store, self._header_key, changed)
 
     def _listed(self, folder: str, pattern: re.Pattern[str]) -> list[re.Match[str]]:
         prefix = self.prefix + folder

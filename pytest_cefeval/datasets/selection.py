@@ -1,5 +1,6 @@
 """Which cases run. What is in your folder is what runs, and only the default store follows it."""
 
+import contextlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from pytest_cefeval.datasets.content import (
 )
 from pytest_cefeval.datasets.local import LocalDataset, check_workflow
 from pytest_cefeval.datasets.repository import Pin, StoredDataset
-from pytest_cefeval.datasets.versions import Snapshot, read_version
+from pytest_cefeval.datasets.versions import Snapshot, UnreadableVersion, Version, read_version
 from pytest_cefeval.errors import InputError, StoreError
 from pytest_cefeval.names import counted, some_of
 
@@ -133,7 +134,14 @@ def reopen(
     at_hand: Collection[Case] = (),
 ) -> Selection:
     """The very cases that an experiment began with. Those `local` or `at_hand` are not read."""
-    cut = None if version is None else read_version(dataset, version)
+    notes = []
+    try:
+        cut = None if version is None else read_version(dataset, version)
+    except UnreadableVersion as error:
+        if experiment_id is None or version is None:
+            raise
+        cut = _stand_in(dataset, experiment_id, version)
+        notes.append(f"{error}; cases that {experiment_id} has not run are taken as they are now")
     pins = dict(cut.pins) if cut else {}
     rules = Rules.of(cut.header if cut else None)
     kept = read_drafts(dataset, experiment_id) if experiment_id else None
@@ -166,7 +174,8 @@ def reopen(
         for case_id, data in zip(wanted, dataset.each(read, wanted), strict=True)
         if case_id not in encoded or not same_content(case_id, data, encoded[case_id])
     }
-    stored, notes = decode_cases(differing)
+    stored, unreadable = decode_cases(differing)
+    notes += unreadable
     unusable = [case_id for case_id in differing if case_id not in stored]
     for case_id in unusable:
         del pins[case_id]
@@ -176,6 +185,18 @@ def reopen(
         notes += _differences(dataset, local, pins, differing, rules)
     frozen = Frozen(version, pins, list(drafts), [*omitted, *unusable])
     return Selection(cases, rules, notes, lambda _: frozen)
+
+
+def _stand_in(dataset: StoredDataset, experiment_id: str, number: int) -> Version:
+    """For a version that is lost: the revisions that the records name, else the live ones."""
+    snapshot = Snapshot(dataset)
+    pins = snapshot.live_pins({})
+    keys = dataset.store.list(_prefix(dataset, experiment_id) + "runs/")
+    for data in dataset.each(dataset.store.get, keys):
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            record = decode_object(data or b"")
+            pins[record["caseId"]] = Pin(int(record["caseRev"]), record["caseSha256"])
+    return Version(number, snapshot.header or {}, pins, "", None)
 
 
 def _differences(
@@ -272,7 +293,7 @@ class _LocalRun:
         if stored is None:
             dataset.create_header({**(self.header or {}), **mark})
         elif header_fingerprint(stored) != header_fingerprint(self.header):
-            dataset.replace_header(self.header, **{_MIRRORED: bool(mark)})
+            dataset.replace_header(self.header, None, **{_MIRRORED: bool(mark)})
         return Frozen(self.snapshot.cut(self.header, pins).version, pins)
 
     def _share(self, experiment_id: str) -> Frozen:

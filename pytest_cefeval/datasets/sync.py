@@ -340,15 +340,7 @@ class _Push:
         if theirs is None:
             dataset.create_header(ours)
         elif self.pushed.header_changed:
-            # A header has no revisions, so look again at the last moment.
-            if not self.force and header_fingerprint(dataset.header()) != header_fingerprint(
-                theirs
-            ):
-                raise InputError(
-                    "the header was changed by another push at the same moment, and keeps that "
-                    "change; your cases were pushed"
-                )
-            dataset.replace_header(ours)
+            dataset.replace_header(ours, over=None if self.force else theirs)
         stored = dataset.header() if self.pushed.header_changed else theirs
         if header_fingerprint(stored) == header_fingerprint(ours):
             self.state.note_header(stored)

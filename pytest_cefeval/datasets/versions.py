@@ -12,6 +12,7 @@ from pytest_cefeval.datasets.content import Rules, decode_object, sha256
 from pytest_cefeval.datasets.repository import Pin, Progress, Revision, StoredDataset
 from pytest_cefeval.errors import InputError, StoreError
 from pytest_cefeval.names import some_of
+from pytest_cefeval.store.protocol import is_blank
 
 
 class UnreadableVersion(StoreError):
@@ -46,7 +47,7 @@ def changes_since(before: Version | None, pins: Mapping[str, Pin]) -> Changes:
 
 
 def read_version(dataset: StoredDataset, number: int) -> Version:
-    key = _key(dataset, number)
+    key = dataset.version_key(number)
     if (data := dataset.store.get(key)) is None:
         dataset.require()
         known = [f"v{each}" for each in reversed(dataset.version_numbers())]
@@ -130,7 +131,7 @@ class Snapshot:
                 timestamp(),
                 note or f"auto: {changes_since(previous, pins)}",
             )
-            if self.dataset.store.put_if_absent(_key(self.dataset, number), _encode(version)):
+            if self.dataset.store.put_if_absent(self.dataset.version_key(number), _encode(version)):
                 return version
             previous = self._readable(number)
 
@@ -141,7 +142,12 @@ class Snapshot:
     def _head(self, case_id: str) -> Revision:
         rev = self.working.revs[case_id]
         if pin := self._known_pin(case_id):
-            return Revision(rev, pin.sha256, self.dataset.pinned(case_id, pin))
+            try:
+                return Revision(rev, pin.sha256, self.dataset.pinned(case_id, pin))
+            except StoreError:
+                # One that a power cut emptied is unreadable, and the next edit replaces it.
+                if not is_blank(self.dataset.revision(case_id, rev).data):
+                    raise
         revision = self.dataset.revision(case_id, rev)
         self.dataset.opened.keep_pinned(revision.data)
         return revision
@@ -164,10 +170,6 @@ def cut_working_set(
     revs = snapshot.working.revs
     heads = {each: head for each, head in (known or {}).items() if head.rev == revs.get(each)}
     return snapshot.cut(snapshot.header, snapshot.live_pins(heads, progress), note)
-
-
-def _key(dataset: StoredDataset, number: int) -> str:
-    return f"{dataset.prefix}versions/v{number}.json"
 
 
 def _encode(version: Version) -> bytes:

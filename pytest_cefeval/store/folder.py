@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 
@@ -13,6 +14,11 @@ _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _FIRST_READ_BYTES = 32 * 1024
 _ABANDONED_AFTER_S = 24 * 3600
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+# The few keys that many others depend on. Syncing every record too would slow each run down.
+_IS_SYNCED = re.compile(
+    r"/(?:meta\.json|header\.json|drafts\.json|MIGRATED\.json"
+    r"|(?:versions|header-revisions|attempts|files)/[^/]+)$"
+).search
 
 
 def make_ignored_folder(folder: str | os.PathLike[str]) -> None:
@@ -122,7 +128,7 @@ class FolderStore:
         path = self._base + checked(key)
         draft = None
         try:
-            draft = self._draft(data)
+            draft = self._draft(data, sync=bool(_IS_SYNCED(key)))
             # A new dataset needs a folder for each case, and learning that by failing is slow.
             if self._needed_folder:
                 self._needed_folder = _make_folder(path.rpartition("/")[0])
@@ -140,7 +146,7 @@ class FolderStore:
             raise self._failure(f"write {key}", error) from None
         return True
 
-    def _draft(self, data: bytes) -> str:
+    def _draft(self, data: bytes, *, sync: bool = False) -> str:
         draft = f"{self._draft_stem}{os.getpid()}-{next(self._serial)}"
         try:
             descriptor = os.open(draft, _CREATE, 0o666)
@@ -154,6 +160,8 @@ class FolderStore:
                 written = os.write(descriptor, data)
                 while written < len(data):
                     written += os.write(descriptor, memoryview(data)[written:])
+                if sync:
+                    os.fsync(descriptor)
             finally:
                 os.close(descriptor)
         except BaseException:

@@ -39,6 +39,11 @@ def checked(key: str) -> str:
     )
 
 
+def is_blank(data: bytes) -> bool:
+    """Whether it is what a power cut leaves of a file that was not yet on the disk."""
+    return not data.strip(b"\0")
+
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 

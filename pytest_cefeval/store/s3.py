@@ -1,5 +1,7 @@
 """A store in an S3 bucket, through boto3, with retries that give up in seconds."""
 
+import base64
+import hashlib
 import os
 import random
 import threading
@@ -17,6 +19,9 @@ READ_TIMEOUT_S = 6.0
 NO_RETRY_AFTER_S = 10.0
 FIRST_BACK_OFF_S = 0.05
 MAX_ATTEMPTS = 7
+# A server that asks us to slow down is up, and AWS takes a while to scale a busy prefix.
+THROTTLED_FOR_S = 30.0
+LONGEST_BACK_OFF_S = 2.0
 _MAX_CONNECTIONS = 512
 # 409 is S3's answer to a conditional write that overlapped another.
 _TRANSIENT_STATUSES = {408, 409, 429, 500, 502, 503, 504}
@@ -34,6 +39,11 @@ class S3Failure(StoreError):
         # Whether an earlier attempt may have taken effect.
         self.retried = False
 
+    def is_worth_retrying(self, attempts: int, elapsed_s: float) -> bool:
+        if self.status == 429 or self.code == "SlowDown":
+            return elapsed_s < THROTTLED_FOR_S
+        return self.transient and attempts < MAX_ATTEMPTS and elapsed_s < NO_RETRY_AFTER_S
+
 
 class S3Client:
     def __init__(
@@ -48,7 +58,7 @@ class S3Client:
 
     def call(self, action: str, operation: str, **parameters: Any) -> dict[str, Any]:
         """boto3's reply, its `Body` read. `action` says in errors what was being done."""
-        deadline = time.monotonic() + NO_RETRY_AFTER_S
+        started = time.monotonic()
         retries = 0
         replaced = False
         while True:
@@ -65,9 +75,10 @@ class S3Client:
                 hint = f"; {self._credentials.give_up()}"
             elif failure.code == "NoSuchBucket":
                 hint = "; check the name, or create the bucket first"
-            elif failure.transient and retries + 1 < MAX_ATTEMPTS and time.monotonic() < deadline:
+            elif failure.is_worth_retrying(retries + 1, time.monotonic() - started):
+                back_off_s = min(FIRST_BACK_OFF_S * 2**retries, LONGEST_BACK_OFF_S)
                 # Not the module's generator, which a user's target may have seeded.
-                time.sleep(FIRST_BACK_OFF_S * 2**retries * random.SystemRandom().uniform(0.5, 1))
+                time.sleep(back_off_s * random.SystemRandom().uniform(0.5, 1))
                 retries += 1
                 continue
             reason = printable(clip(credential.redact(str(failure)), 300)).rstrip(".")
@@ -204,7 +215,7 @@ class S3Store:
         return stored["Body"] if stored["Body"] or stored.get("ETag") != '""' else None
 
     def put(self, key: str, data: bytes) -> None:
-        self._client.call(f"write {key}", "put_object", Key=self._base + checked(key), Body=data)
+        self._write(checked(key), data)
 
     def put_if_absent(self, key: str, data: bytes) -> bool:
         checked(key)
@@ -257,14 +268,7 @@ class S3Store:
     def _create(self, key: str, data: bytes) -> bool:
         writer = os.urandom(12).hex()
         try:
-            self._client.call(
-                "write" if key == PROBE_KEY else f"write {key}",
-                "put_object",
-                Key=self._base + key,
-                Body=data,
-                IfNoneMatch="*",
-                Metadata={_WRITER: writer},
-            )
+            self._write(key, data, IfNoneMatch="*", Metadata={_WRITER: writer})
         except S3Failure as failure:
             if failure.status != 412:
                 raise
@@ -275,6 +279,18 @@ class S3Store:
             metadata = {name.lower(): value for name, value in stored.get("Metadata", {}).items()}
             return bool(stored["Body"] == data and metadata.get(_WRITER, writer) == writer)
         return True
+
+    def _write(self, key: str, data: bytes, **parameters: Any) -> None:
+        # A bucket with Object Lock demands a checksum, and this is the one that all servers know.
+        digest = hashlib.md5(data, usedforsecurity=False).digest()
+        self._client.call(
+            "write" if key == PROBE_KEY else f"write {key}",
+            "put_object",
+            Key=self._base + key,
+            Body=data,
+            ContentMD5=base64.b64encode(digest).decode(),
+            **parameters,
+        )
 
     def _read(self, key: str) -> dict[str, Any]:
         return self._client.call(f"read {key}", "get_object", Key=self._base + key)

@@ -255,7 +255,9 @@ def test_a_kill_before_any_write_changes_nothing_for_the_next_run(tmp_path, scen
         except Killed:
             store.before_write = lambda key: None
         assert person.run() == wanted
-        assert store.values.keys() == calm_store.values.keys()
+        # An edit of the header that was claimed and not yet copied is made once more.
+        extra = store.values.keys() ^ calm_store.values.keys()
+        assert extra <= {PREFIX + "header-revisions/r3.json"}
         assert live_inputs(store) == live_inputs(calm_store)
     assert writes >= 3
 

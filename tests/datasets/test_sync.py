@@ -214,7 +214,7 @@ def test_a_killed_push_is_finished_by_the_next(tmp_path):
         assert person.push(prune=True, cut="note").version == 1
         assert live_inputs(store) == {"a": 10, "c": 3}
         assert PREFIX + "cases/a/r3.json" not in store.values
-    assert writes == 5
+    assert writes == 7
 
 
 def test_a_stored_key_never_writes_outside_the_folder(bob, store, tmp_path):

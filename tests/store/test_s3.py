@@ -72,6 +72,37 @@ def test_a_spoilt_put_if_absent_gives_the_right_answer(store, proxy, bucket, fau
     assert bucket.read("claim") == b"same"
 
 
+def test_a_bucket_with_object_lock_takes_our_writes(bucket, proxy, tmp_path):
+    locked = dataclasses.replace(bucket, name=f"{bucket.name}-locked")
+    locked.client.create_bucket(Bucket=locked.name, ObjectLockEnabledForBucket=True)
+    rule = {"DefaultRetention": {"Mode": "GOVERNANCE", "Days": 1}}
+    locked.client.put_object_lock_configuration(
+        Bucket=locked.name, ObjectLockConfiguration={"ObjectLockEnabled": "Enabled", "Rule": rule}
+    )
+
+    def as_aws_does(request):
+        if request.method == "PUT" and "content-md5" not in request.headers:
+            return s3_error(400, "InvalidRequest", "Content-MD5 is required with Object Lock")
+
+    proxy.fault = as_aws_does
+    store = locked.through(proxy).open(tmp_path).store
+    assert [store.put_if_absent("a", data) for data in (b"first", b"second")] == [True, False]
+    store.put("a", b"third")
+    assert locked.read("a") == b"third"
+
+
+def test_a_slow_down_is_waited_out_for_longer_than_a_failure(store, proxy, monkeypatch):
+    monkeypatch.setattr(s3, "LONGEST_BACK_OFF_S", 0.001)
+    monkeypatch.setattr(s3, "NO_RETRY_AFTER_S", 0)
+    store.put("a", b"x")
+    proxy.spoil_next(*[s3_error(503, "SlowDown")] * 3 * s3.MAX_ATTEMPTS, method="GET")
+    assert store.get("a") == b"x"
+    monkeypatch.setattr(s3, "THROTTLED_FOR_S", 0.05)
+    proxy.fault = lambda request: s3_error(503, "SlowDown")
+    with pytest.raises(StoreError, match="SlowDown"):
+        store.get("a")
+
+
 def test_a_lost_reply_on_a_server_that_keeps_no_metadata(store, proxy, bucket):
     bucket.write("claim", b"ours")
     for data, won in ((b"ours", True), (b"other", False)):
