@@ -1,12 +1,16 @@
 """From what a target returned to the JSON object that is scored and stored."""
 
+import contextlib
 import dataclasses
 import enum
+import json
 import math
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping, Set, ValuesView
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from pytest_cefeval.targets.protocol import TargetError
 from pytest_cefeval.text import MAX_NESTING, MAX_OUTPUT_BYTES
@@ -22,7 +26,10 @@ class _Refused(Exception):
 
 
 def json_output(returned: Any) -> dict[str, Any]:
-    """A copy, so that later changes by the target cannot alter the record."""
+    """A JSON copy: what pydantic can serialise as pydantic does, and the rest as text.
+
+    Raises TargetError only past the limits of size and nesting.
+    """
     try:
         copied = _Copier().copy(returned, 0)
     except _Refused as refused:
@@ -32,66 +39,76 @@ def json_output(returned: Any) -> dict[str, Any]:
 
 
 class _Copier:
-    """Counts as it goes, so that a huge or endless value is refused before it fills memory."""
+    """Counts as it goes, so that a huge value is refused before it fills memory."""
 
     def __init__(self) -> None:
-        self.room = MAX_OUTPUT_BYTES
+        self._room = MAX_OUTPUT_BYTES
+        # The ids of the values that hold the one being copied.
+        self._holders: set[int] = set()
 
     def copy(self, value: Any, depth: int) -> Any:
         kind = type(value)
         if kind is str:
-            self.room -= len(value) + 3
-            if self.room >= 0 and not value.isascii():
-                self.room -= _encoded_size(value) - len(value)
-        else:
-            self.room -= 2
-        if self.room < 0:
-            raise _Refused(f"larger than {MAX_OUTPUT_BYTES // 2**20} MiB")
-        if kind is str or value is None or kind is bool:
+            return self._text(value)
+        self._take(2)
+        if value is None or kind is bool:
             return value
-        if kind is float or kind is int:
-            if abs(value) < _LARGEST_INTEGER if kind is int else math.isfinite(value):
-                return value
-            raise _Refused(f"not JSON: {value if kind is float else 'a number of 4,000 digits'}")
+        if kind is float:
+            return value if math.isfinite(value) else json.dumps(value)
+        if kind is int:
+            return value if abs(value) < _LARGEST_INTEGER else self._text(hex(value))
+        if id(value) in self._holders:
+            return self._text("<circular reference>")
         if depth >= MAX_NESTING:
             raise _Refused(f"nested more than {MAX_NESTING} deep")
-        key: Any = None
+        self._holders.add(id(value))
+        plain = value if kind is dict or kind is list else _plain(value)
+        if type(plain) is dict:
+            copied: Any = {
+                self._key(key): self._member(key, item, depth) for key, item in plain.items()
+            }
+        elif type(plain) is list:
+            copied = [self._member(index, item, depth) for index, item in enumerate(plain)]
+        else:
+            copied = self.copy(plain, depth + 1)
+        self._holders.remove(id(value))
+        return copied
+
+    def _member(self, key: Any, value: Any, depth: int) -> Any:
         try:
-            if kind is dict:
-                members = {}
-                for key, member in value.items():
-                    if type(key) is str and key.isascii():
-                        self.room -= len(key) + 3
-                    else:
-                        key = self._key(key)
-                    members[key] = self.copy(member, depth + 1)
-                return members
-            if kind is list or kind is tuple:
-                elements = []
-                for key, element in enumerate(value):  # noqa: B007 (names the place of an error)
-                    elements.append(self.copy(element, depth + 1))
-                return elements
+            return self.copy(value, depth + 1)
         except _Refused as refused:
             refused.path.append(ascii(key).strip("'"))
             raise
-        return self.copy(_plain(value), depth)
 
     def _key(self, key: Any) -> str:
         plain = self.copy(key, 0)
-        if type(plain) not in (str, int):
-            raise _Refused(f"not JSON: a key of type {type(key).__name__}")
-        return str(plain)
+        return plain if isinstance(plain, str) else json.dumps(plain)
 
+    def _text(self, text: str) -> str:
+        self._take(len(text) + 3)
+        if text.isascii():
+            return text
+        # Half of a surrogate pair cannot be stored as it is.
+        encoded = text.encode(errors="backslashreplace")
+        self._take(len(encoded) - len(text))
+        return encoded.decode()
 
-def _encoded_size(text: str) -> int:
-    try:
-        return len(text.encode())
-    except UnicodeEncodeError:
-        raise _Refused("not JSON: text with half of a surrogate pair") from None
+    def _take(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise _Refused(f"larger than {MAX_OUTPUT_BYTES // 2**20} MiB")
 
 
 def _plain(value: Any) -> Any:
-    """The built-in value that a model, a dataclass or a subclass stands for."""
+    """A simpler value that stands for this one. Users' methods that run here may raise."""
+    for convert in (_built_in, _model_fields, str):
+        with contextlib.suppress(Exception):
+            return convert(value)
+    return f"<{type(value).__name__}>"
+
+
+def _built_in(value: Any) -> Any:
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -100,10 +117,24 @@ def _plain(value: Any) -> Any:
         return value.value
     if isinstance(value, Mapping):
         return dict(value)
-    built_in: Any
-    for built_in in (str, int, float, list, tuple):
-        if isinstance(value, built_in):
-            return built_in(value)
+    if isinstance(value, Set):
+        # A set's own order differs from one process to the next.
+        try:
+            return sorted(value)
+        except TypeError:
+            return sorted(value, key=repr)
+    if isinstance(value, (list, tuple, deque, ValuesView)):
+        return list(value)
+    for scalar in (str, int, float):
+        if isinstance(value, scalar):
+            return scalar(value)
     if type(value).__module__ == "numpy" and type(plain := value.tolist()) is not type(value):
         return plain
-    raise _Refused(f"not JSON: a value of type {type(value).__name__}")
+    # An iterator is not read: it might never end, and the run's time limit is over by now.
+    return str(value) if isinstance(value, Iterator) else to_jsonable_python(value)
+
+
+def _model_fields(model: Any) -> dict[str, Any]:
+    """For a pydantic model that holds something which pydantic cannot serialise."""
+    fields = type(model).model_fields
+    return {name: value for name, value in model if not (name in fields and fields[name].exclude)}

@@ -1,9 +1,16 @@
+import datetime
+import decimal
 import enum
+import itertools
+import json
+import uuid
 from dataclasses import dataclass
 from types import MappingProxyType
+from typing import Any
 
+import numpy as np
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from pytest_cefeval.targets.outputs import json_output
 from pytest_cefeval.targets.protocol import TargetError
@@ -37,10 +44,59 @@ def test_what_targets_return_becomes_an_object(returned, output):
     assert json_output(returned) == output
 
 
-def endless():
-    value = []
-    value.append(value)
+class Opaque:
+    def __str__(self):
+        return "opaque"
+
+
+class Broken:
+    def __str__(self):
+        raise RuntimeError
+
+
+class Holder(BaseModel):
+    held: Any
+    hidden: str = Field("private", exclude=True)
+
+
+def circular():
+    value = Plain(None, ())
+    value.pair = (1, value)
     return value
+
+
+@pytest.mark.parametrize(
+    ("value", "stored"),
+    [
+        (datetime.date(2026, 1, 2), "2026-01-02"),
+        (datetime.timedelta(seconds=90), "PT1M30S"),
+        (decimal.Decimal("1.10"), "1.10"),
+        (uuid.UUID(int=1), "00000000-0000-0000-0000-000000000001"),
+        ([float("nan"), -float("inf")], ["NaN", "-Infinity"]),
+        (np.array([1.5, np.nan]), [1.5, "NaN"]),
+        ({"half \ud83d": "é \ud83d"}, {r"half \ud83d": r"é \ud83d"}),
+        ([b"text", b"\xff"], ["text", r"b'\xff'"]),
+        ([{10, 9}, {"b", 1}], [[9, 10], ["b", 1]]),
+        ({(1, 2): 0, None: 1}, {"[1, 2]": 0, "null": 1}),
+        ([Opaque(), Broken()], ["opaque", "<Broken>"]),
+        (Holder(held=[Opaque(), 1]), {"held": ["opaque", 1]}),
+        (itertools.count(), "count(0)"),
+        (circular(), {"model": None, "pair": [1, "<circular reference>"]}),
+        ([16**4000], ["0x1" + "0" * 4000]),
+    ],
+    ids=itertools.count(),
+)
+def test_nothing_beside_an_answer_loses_it(value, stored):
+    output = json_output({"answer": "paid for", "beside": value})
+    assert output == {"answer": "paid for", "beside": stored}
+    assert json.loads(json.dumps(output, allow_nan=False, ensure_ascii=False).encode()) == output
+
+
+def deep():
+    value = []
+    for _ in range(5000):
+        value = [value]
+    return {"a": value}
 
 
 def doubling():
@@ -53,15 +109,11 @@ def doubling():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: {"a": [b"x"]}, "type bytes at a.0"),
-        (lambda: {(1, 2): 0}, "key of type tuple"),
-        (lambda: {"a": float("inf")}, "inf at a"),
-        (lambda: "\ud83d", "surrogate"),
         (lambda: "é" * 9 * 2**20, "larger than 16 MiB"),
-        (endless, "nested more than 100"),
+        (deep, "nested more than 100 deep at a.0.0"),
         (doubling, "larger than 16 MiB"),
     ],
 )
-def test_what_cannot_be_stored_is_refused_with_its_place(make, message):
+def test_what_is_past_a_limit_is_refused_with_its_place(make, message):
     with pytest.raises(TargetError, match=message):
         json_output(make())
