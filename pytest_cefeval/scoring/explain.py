@@ -5,10 +5,11 @@ from itertools import islice
 from os.path import commonprefix
 from typing import Any
 
-from pytest_cefeval.scoring.fields import why_missed
-from pytest_cefeval.scoring.matching import ABSENT, NOT_EQUAL, is_matcher, problem
+from pytest_cefeval.scoring.expectations import TOOLS_FIELD, is_matcher, problem
+from pytest_cefeval.scoring.fields import NO_TRACE, why_missed
+from pytest_cefeval.scoring.matching import ABSENT, NOT_EQUAL
 from pytest_cefeval.scoring.score import FIELD_SCORER, LIMIT_SCORER, Score
-from pytest_cefeval.scoring.values import MISSING, equal
+from pytest_cefeval.scoring.values import MISSING, equal, lookup
 from pytest_cefeval.text import one_line, preview
 
 _MOST_LINES = 5
@@ -96,6 +97,7 @@ def _line(path: Path, expected: Any, actual: Any) -> str:
 _VALUE_WIDTH = 100
 _REASON_WIDTH = 500
 _CONTEXT = 20
+_MOST_TOOL_CALLS = 10
 
 
 def explain_misses(scores: Iterable[Score], most: int = 5) -> list[str]:
@@ -117,6 +119,10 @@ def _field_lines(key: str, score: Score) -> list[str]:
     expected = preview(score.expected, _VALUE_WIDTH)
     if score.reason == ABSENT:
         return [f"{key}: expected {expected}, but it is {ABSENT}"]
+    if score.reason == NO_TRACE:
+        return [f"{key}: {NO_TRACE}"]
+    if score.key == TOOLS_FIELD and isinstance(score.actual, list):
+        return _tool_lines(score)
     actual = preview(score.actual, _VALUE_WIDTH)
     line = f"{key}: expected {expected}, got {actual}"
     if score.reason and score.reason != NOT_EQUAL:
@@ -124,6 +130,19 @@ def _field_lines(key: str, score: Score) -> list[str]:
     if max(len(expected), len(actual)) < _VALUE_WIDTH:
         return [line]
     return [line, *(f"  {detail}" for detail in _details(score))]
+
+
+def _tool_lines(score: Score) -> list[str]:
+    """The calls, numbered as the reason numbers them, say more than the start of their JSON."""
+    lines = [f"{TOOLS_FIELD}: {one_line(score.reason or 'did not pass', _REASON_WIDTH)}"]
+    for index, call in enumerate(score.actual[:_MOST_TOOL_CALLS]):
+        name = lookup(call, "name")
+        arguments = preview(lookup(call, "arguments"), _WIDTH)
+        called = f"{name}({arguments})" if isinstance(name, str) else preview(call, _WIDTH)
+        lines.append(f"  {index}: {one_line(called)}")
+    if len(score.actual) > _MOST_TOOL_CALLS:
+        lines.append(f"  and {len(score.actual) - _MOST_TOOL_CALLS} more")
+    return lines if score.actual else [f"{lines[0]} (no tool was called)"]
 
 
 def _details(score: Score) -> list[str]:

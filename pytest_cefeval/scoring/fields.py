@@ -3,25 +3,45 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pytest_cefeval.scoring.matching import OPERATORS, Undecidable, mismatch, problem
+from pytest_cefeval.scoring.expectations import OPERATORS, TOOLS_FIELD, is_about_tools, problem
+from pytest_cefeval.scoring.matching import Undecidable, mismatch
 from pytest_cefeval.scoring.result_fields import ResultFields, not_applicable
 from pytest_cefeval.scoring.score import FIELD_SCORER, Score
 from pytest_cefeval.scoring.values import MISSING, lookup
 from pytest_cefeval.text import preview
 
-__all__ = ["MISSING", "expectation_problems", "lookup", "score_fields", "why_missed"]
+__all__ = ["MISSING", "NO_TRACE", "expectation_problems", "lookup", "score_fields", "why_missed"]
+
+NO_TRACE = "no model call of this run is on record, so its tool calls are unknown"
+_WILDCARD = (
+    "a path cannot have * in it; to look at every element of an array, "
+    'use {"$contains": ...} or {"$not": {"$contains": ...}}'
+)
 
 
 def score_fields(
-    expected: Mapping[str, Any] | None, output: Any, result_fields: ResultFields | None = None
+    expected: Mapping[str, Any] | None,
+    output: Any,
+    result_fields: ResultFields | None = None,
+    tool_calls: list[dict[str, Any]] | None = None,
 ) -> list[Score]:
-    """`result_fields` is the Result that the workflow version declares, if it declares one."""
+    """One score for each key of `expected`.
+
+    `result_fields` is the Result that the workflow version declares, if it declares one.
+    `tool_calls` is the field `@tools`, unless the output has its own. None means unknown.
+    """
     scores = []
     for key, wanted in expected.items() if expected else ():
-        actual = lookup(output, key)
-        passed = None
-        reason = None if result_fields is None else not_applicable(result_fields, key, wanted)
-        if reason is None:
+        is_traced = is_about_tools(key) and lookup(output, TOOLS_FIELD) is MISSING
+        actual = lookup({TOOLS_FIELD: tool_calls} if is_traced else output, key)
+        passed: bool | None = False
+        if "*" in key:
+            reason: str | None = f"malformed expectation: {_WILDCARD}"
+        elif is_traced and tool_calls is None:
+            reason = NO_TRACE
+        elif result_fields is not None and (reason := not_applicable(result_fields, key, wanted)):
+            passed = None
+        else:
             reason = why_missed(wanted, actual)
             passed = reason is None
         # Assigned, not passed: a call with keywords costs as much as the matching.
@@ -53,6 +73,8 @@ def expectation_problems(expected: Mapping[str, Any] | None) -> list[str]:
                 f"expected: the matcher {key} must stand under a field's name, "
                 f'as in {{"output": {{"{key}": ...}}}}'
             )
+        elif "*" in key:
+            problems.append(f"expected field {preview(key, 80)}: {_WILDCARD}")
         elif isinstance(wanted, (dict, list)) and (found := problem(wanted)):
             problems.append(f"expected field {preview(key, 80)}: {found}")
     return problems

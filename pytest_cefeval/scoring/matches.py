@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from pytest_cefeval.scoring.expectations import is_matcher, problem
 from pytest_cefeval.scoring.explain import explain_misses
 from pytest_cefeval.scoring.fields import expectation_problems, score_fields
-from pytest_cefeval.scoring.matching import is_matcher, problem
 from pytest_cefeval.scoring.score import Score, verdict
 from pytest_cefeval.text import preview
 

@@ -1,122 +1,16 @@
-"""What an expectation may say, and whether a value meets it."""
+"""Whether a value meets an expectation, and if not, why."""
 
-import functools
-import math
 import operator
 import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from pytest_cefeval.names import suggestion
+from pytest_cefeval.scoring.expectations import BAND_STARTS, OPERATORS, band, is_matcher, located
 from pytest_cefeval.scoring.values import MISSING, equal, is_number, json_type
-from pytest_cefeval.text import MAX_NESTING, preview
+from pytest_cefeval.text import preview
 
-BAND_STARTS = ("<", ">")
-_BAND = re.compile(r"([<>]=?)\s*([+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?)\s*", re.ASCII)
-_MAX_BAND_LENGTH = 400
-
-
-def band(text: str) -> tuple[str, float] | None:
-    """The comparison and bound of a band such as `>= 0.8`; None for any other text."""
-    return _parse_band(text) if len(text) <= _MAX_BAND_LENGTH else None
-
-
-@functools.lru_cache(maxsize=4096)
-def _parse_band(text: str) -> tuple[str, float] | None:
-    found = _BAND.fullmatch(text)
-    if not found:
-        return None
-    symbol, bound = found.groups()
-    # A float would round a large integer.
-    return symbol, int(bound) if bound.lstrip("+-").isdigit() else float(bound)
-
-
-def is_matcher(expected: dict[str, Any]) -> bool:
-    for key in expected:  # noqa: SIM110 - any() takes twice as long, on every field of every run
-        if key[:1] == "$":
-            return True
-    return False
-
-
-def problem(expected: Any, depth: int = 0) -> str | None:
-    """What is malformed in one field's expectation, if anything."""
-    if isinstance(expected, dict):
-        if is_matcher(expected):
-            return _matcher_problem(expected, depth)
-        children: Any = expected.items()
-    elif isinstance(expected, list):
-        children = enumerate(expected)
-    else:
-        return None
-    if depth >= MAX_NESTING:
-        return _TOO_DEEP
-    for step, child in children:
-        if found := problem(child, depth + 1):
-            return found if found is _TOO_DEEP else located(step, found)
-    return None
-
-
-def located(step: str | int, message: str) -> str:
-    """`at a.0: message`, built from the inside out."""
-    return f"at {step}.{message[3:]}" if message.startswith("at ") else f"at {step}: {message}"
-
-
-def _matcher_problem(matcher: dict[str, Any], depth: int) -> str | None:
-    for name, operand in matcher.items():
-        if name == "$contains":
-            if found := _TOO_DEEP if depth >= MAX_NESTING else problem(operand, depth + 1):
-                return found
-        elif name in _OPERANDS:
-            fits, wanted = _OPERANDS[name]
-            if not fits(operand):
-                return f"{name} takes {wanted}, not {preview(operand, 60)}"
-        elif name != "$eq":
-            return _unknown_key(name)
-    if "$tol" in matcher and "$approx" not in matcher:
-        return "$tol needs $approx beside it"
-    if "$regex" in matcher:
-        from pytest_cefeval.scoring.regex.search import syntax_problem
-
-        return syntax_problem(matcher["$regex"])
-    return None
-
-
-def _unknown_key(name: str) -> str:
-    if not name.startswith("$"):
-        return (
-            f"the plain key {preview(name, 60)} cannot stand beside matchers; "
-            "wrap the object in $eq to compare it literally"
-        )
-    if name in ("$gt", "$lt"):
-        hint = f' (write a band, such as "{">" if name == "$gt" else "<"} 1")'
-    else:
-        hint = suggestion(name, OPERATORS) or f" (known: {', '.join(OPERATORS)})"
-    return f"unknown matcher {preview(name, 60)}{hint}"
-
-
-def _is_finite(operand: Any) -> bool:
-    return is_number(operand) and -math.inf < operand < math.inf
-
-
-def _is_range(operand: Any) -> bool:
-    is_pair = isinstance(operand, list) and len(operand) == 2 and all(map(_is_finite, operand))
-    return is_pair and operand[0] <= operand[1]
-
-
-_TOO_DEEP = f"nested more than {MAX_NESTING} levels deep"
-_OPERANDS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "$oneOf": (lambda operand: isinstance(operand, list) and operand != [], "a non-empty array"),
-    "$regex": (lambda operand: isinstance(operand, str), "a string"),
-    "$between": (_is_range, "[min, max], two numbers with min <= max"),
-    "$gte": (_is_finite, "a number"),
-    "$lte": (_is_finite, "a number"),
-    "$exists": (lambda operand: isinstance(operand, bool), "true or false"),
-    "$approx": (_is_finite, "a number"),
-    "$tol": (lambda operand: _is_finite(operand) and operand >= 0, "a number, 0 or more"),
-}
-OPERATORS = ("$eq", "$contains", *_OPERANDS)
-
+__all__ = ["ABSENT", "NOT_EQUAL", "OPERATORS", "Undecidable", "band", "mismatch"]
 
 DEFAULT_TOLERANCE = 1e-6
 ABSENT = "missing from the output"
@@ -124,6 +18,8 @@ NOT_EQUAL = "not equal"
 
 _COMPARISONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
 _ALMOST_A_BAND = re.compile(r"\s*(?:=?[<>]|[≤≥])")
+_WRONG_TYPE = "wrong type"
+_MET_BY_ABSENCE = ({"$exists": False}, {"$not": {"$exists": True}})
 
 
 class Undecidable(Exception):
@@ -131,6 +27,7 @@ class Undecidable(Exception):
 
 
 def mismatch(expected: Any, actual: Any) -> str | None:
+    """Why `actual` does not meet a well-formed expectation; None if it does."""
     if isinstance(expected, dict):
         if is_matcher(expected):
             return _matcher(expected, actual)
@@ -150,7 +47,7 @@ def mismatch(expected: Any, actual: Any) -> str | None:
 
 
 def _wrong_type(wanted: str, actual: Any) -> str:
-    return ABSENT if actual is MISSING else f"wrong type: {json_type(actual)}, not {wanted}"
+    return ABSENT if actual is MISSING else f"{_WRONG_TYPE}: {json_type(actual)}, not {wanted}"
 
 
 def _array(expected: list[Any], actual: Any) -> str | None:
@@ -182,7 +79,7 @@ def _compare(actual: Any, symbol: str, bound: float) -> str | None:
 
 def _matcher(matcher: dict[str, Any], actual: Any) -> str | None:
     if actual is MISSING:
-        return None if matcher == {"$exists": False} else ABSENT
+        return None if matcher in _MET_BY_ABSENCE else ABSENT
     for name, operand in matcher.items():
         if name == "$approx":
             why = _approx(operand, matcher.get("$tol", DEFAULT_TOLERANCE), actual)
@@ -208,15 +105,83 @@ def _one_of(options: list[Any], actual: Any) -> str | None:
 
 def _contains(wanted: Any, actual: Any) -> str | None:
     if isinstance(actual, list):
-        for element in actual:
-            if mismatch(wanted, element) is None:
-                return None
-        return "no element matches"
+        if _first_match(wanted, actual) is not None:
+            return None
+        return f"no element matches{_nearest_miss(wanted, actual)}"
     if not isinstance(wanted, str):
         return _wrong_type("array", actual)
     if not isinstance(actual, str):
         return _wrong_type("string or array", actual)
     return None if wanted in actual else "does not contain that text"
+
+
+def _icontains(wanted: str, actual: Any) -> str | None:
+    if isinstance(actual, list):
+        actual = [each.casefold() for each in actual if isinstance(each, str)]
+    elif isinstance(actual, str):
+        actual = actual.casefold()
+    else:
+        return _wrong_type("string or array", actual)
+    return None if wanted.casefold() in actual else "does not contain that text, in any letter case"
+
+
+def _in_order(sequence: list[Any], actual: Any) -> str | None:
+    if not isinstance(actual, list):
+        return _wrong_type("array", actual)
+    start = 0
+    for wanted in sequence:
+        index = _first_match(wanted, actual, start)
+        if index is None:
+            shown = preview(wanted, 80)
+            if (early := _first_match(wanted, actual)) is not None:
+                return f"{shown} is at {early}, but not after element {start - 1}"
+            return f"no element matches {shown}{_nearest_miss(wanted, actual, start)}"
+        start = index + 1
+    return None
+
+
+def _first_match(wanted: Any, elements: list[Any], start: int = 0) -> int | None:
+    for index in range(start, len(elements)):
+        if mismatch(wanted, elements[index]) is None:
+            return index
+    return None
+
+
+def _nearest_miss(wanted: Any, elements: list[Any], start: int = 0) -> str:
+    """What is wrong with the element that `wanted` seems to mean: one of its name, or first key."""
+    if not isinstance(wanted, dict) or len(wanted) < 2 or is_matcher(wanted):
+        return ""
+    key = "name" if "name" in wanted else next(iter(wanted))
+    index = _first_match({key: wanted[key]}, elements, start)
+    why = index is not None and mismatch(wanted, elements[index])
+    return f"; nearest {located(str(index), why)}" if why else ""
+
+
+def _length(wanted: Any, actual: Any) -> str | None:
+    if not isinstance(actual, (str, list, dict)):
+        return _wrong_type("string, array or object", actual)
+    why = mismatch(wanted, len(actual))
+    return why and f"length {len(actual)}, {f'not {wanted}' if why == NOT_EQUAL else why}"
+
+
+def _all(expectations: list[Any], actual: Any) -> str | None:
+    for wanted in expectations:
+        if why := mismatch(wanted, actual):
+            return f"{why}, for {preview(wanted, 80)}"
+    return None
+
+
+def _not(unwanted: Any, actual: Any) -> str | None:
+    operators = unwanted if isinstance(unwanted, dict) and is_matcher(unwanted) else {}
+    if why := mismatch(unwanted, actual):
+        # A test that cannot look at this type of value has not shown that the value is clear.
+        is_test = operators.keys() - {"$eq"} or (isinstance(unwanted, str) and band(unwanted))
+        return why if is_test and why.startswith(_WRONG_TYPE) else None
+    if list(operators) == ["$contains"] and isinstance(actual, list):
+        element = operators["$contains"]
+        index = _first_match(element, actual)
+        return f"element {index} matches {preview(element, 80)}, which $not rules out"
+    return f"matches {preview(unwanted, 80)}, which $not rules out"
 
 
 def _regex(pattern: str, actual: Any) -> str | None:
@@ -250,6 +215,11 @@ _OPERATORS: dict[str, Callable[[Any, Any], str | None]] = {
     "$eq": _eq,
     "$oneOf": _one_of,
     "$contains": _contains,
+    "$icontains": _icontains,
+    "$inOrder": _in_order,
+    "$length": _length,
+    "$all": _all,
+    "$not": _not,
     "$regex": _regex,
     "$between": _between,
     "$gte": lambda bound, actual: _compare(actual, ">=", bound),

@@ -8,8 +8,8 @@ from typing import Any
 from pytest_cefeval.cases import Case
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.names import some_of
-from pytest_cefeval.scoring.matching import band, is_matcher, problem
-from pytest_cefeval.scoring.values import json_type
+from pytest_cefeval.scoring.expectations import band, is_about_tools, is_matcher, problem
+from pytest_cefeval.scoring.values import is_index, json_type
 from pytest_cefeval.text import one_line
 
 # Field name -> its declared type: "any", a JSON type, or several joined by "|".
@@ -68,15 +68,15 @@ def not_applicable(result_fields: ResultFields, key: str, expected: Any) -> str 
     """Why the expectation of field `key` cannot be judged against this Result; None if it can."""
     name = _declared_name(result_fields, key)
     if name is None:
-        return NOT_IN_RESULT
+        return None if is_about_tools(key) else NOT_IN_RESULT
     declared = result_fields[name]
     if declared == _ANY:
         return None
     if name == key:
         wanted = None if problem(expected) else _types_met(expected)
     else:
-        is_index = key[len(name) + 1 :].partition(".")[0].isdigit()
-        wanted = {"object", "array"} if is_index else {"object"}
+        step = key[len(name) + 1 :].partition(".")[0]
+        wanted = {"object", "array"} if is_index(step) else {"object"}
     if not wanted or not wanted.isdisjoint(declared.split("|")):
         return None
     return f"type changed: expected {' or '.join(sorted(wanted))}, Result declares {declared}"
@@ -103,6 +103,12 @@ def _types_met(expected: Any) -> set[str] | None:
         return _types_of(expected["$oneOf"])
     if "$contains" in expected:
         return {"string", "array"} if isinstance(expected["$contains"], str) else {"array"}
+    if "$icontains" in expected:
+        return {"string", "array"}
+    if "$inOrder" in expected:
+        return {"array"}
+    if "$length" in expected:
+        return {"string", "array", "object"}
     return None
 
 

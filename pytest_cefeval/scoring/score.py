@@ -15,7 +15,7 @@ JUDGE_SCORER = "eval/judge@1"
 
 @dataclass(slots=True)
 class Score:
-    """`passed` is None when there is no verdict. `value` is an optional grade in 0..1."""
+    """`passed` is None when there is no verdict. `value` is any finite number; higher is better."""
 
     passed: bool | None = None
     reason: str | None = None

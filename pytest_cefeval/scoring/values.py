@@ -43,7 +43,10 @@ def equal(one: Any, other: Any) -> bool:
 
 
 def lookup(output: Any, dot_path: str) -> Any:
-    """The value at `dot_path`, or MISSING. A literal key comes first; numbers index arrays."""
+    """The value at `dot_path`, or MISSING. A literal key comes first.
+
+    Numbers index arrays, and negative ones count from the end.
+    """
     value, rest = output, dot_path
     while True:
         if isinstance(value, dict) and rest in value:
@@ -51,7 +54,7 @@ def lookup(output: Any, dot_path: str) -> Any:
         step, dot, rest = rest.partition(".")
         if isinstance(value, dict) and step in value:
             value = value[step]
-        elif isinstance(value, list) and _is_index(step) and int(step) < len(value):
+        elif isinstance(value, list) and is_index(step) and -len(value) <= int(step) < len(value):
             value = value[int(step)]
         else:
             return MISSING
@@ -59,5 +62,7 @@ def lookup(output: Any, dot_path: str) -> Any:
             return value
 
 
-def _is_index(step: str) -> bool:
-    return step.isascii() and step.isdigit() and len(step) <= _MAX_INDEX_DIGITS
+def is_index(step: str) -> bool:
+    """Whether a step of a path could name an element of an array."""
+    digits = step.removeprefix("-")
+    return digits.isascii() and digits.isdigit() and len(digits) <= _MAX_INDEX_DIGITS

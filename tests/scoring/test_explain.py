@@ -77,3 +77,16 @@ assert explain_misses(score_fields({"f": {"a": [1]}}, {"f": {"a": [2, 3]}}))
 assert not {"deepdiff", "regress", "pydantic"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_tool_calls_are_listed_as_the_reason_numbers_them():
+    calls = [{"name": "find", "arguments": {}}, {"name": "refund", "arguments": {"amount": 80}}]
+    refund = {"arguments": {"amount": "<= 50"}, "name": "refund"}
+    assert explain_misses(score_fields({"@tools": {"$contains": refund}}, {}, None, calls)) == [
+        "@tools: no element matches; nearest at 1.arguments.amount: not <= 50",
+        "  0: find({})",
+        '  1: refund({"amount": 80})',
+    ]
+    assert explain_misses(score_fields({"@tools": {"$length": 1}}, {}, None, [])) == [
+        "@tools: length 0, not 1 (no tool was called)"
+    ]

@@ -1,10 +1,18 @@
+from itertools import combinations
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pytest_cefeval.scoring.expectations import OPERATORS
 from pytest_cefeval.scoring.explain import explain_misses
-from pytest_cefeval.scoring.fields import MISSING, expectation_problems, lookup, score_fields
-from pytest_cefeval.scoring.matching import OPERATORS
+from pytest_cefeval.scoring.fields import (
+    MISSING,
+    NO_TRACE,
+    expectation_problems,
+    lookup,
+    score_fields,
+)
 from pytest_cefeval.scoring.score import FIELD_SCORER, LIMIT_SCORER, Score, score_limits, verdict
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=200)
@@ -52,6 +60,19 @@ TABLE = [
     ({"$exists": False, "$gte": 0}, [], [MISSING, 1]),
     ({"$approx": 5}, [5.000001], [5.00001, float("nan"), 10**400]),
     ({"$approx": 1, "$tol": 0.1}, [1.1, 0.9], [1.11, True]),
+    ({"$not": "red"}, ["blue", None, 1], ["red", MISSING]),
+    ({"$not": None}, ["", 0], [None, MISSING]),
+    ({"$not": {"$eq": None}}, ["", 0], [None]),
+    ({"$not": {"$contains": "at"}}, ["dog", [], ["cats"]], ["cat", ["at"], {"a": "cat"}, None]),
+    ({"$not": "> 5"}, [5], [6, "6"]),
+    ({"$not": {"$exists": True}}, [MISSING], [None]),
+    ({"$not": {"$regex": "(a+)+"}}, [], ["b"]),
+    ({"$all": [{"$contains": "a"}, {"$contains": "b"}]}, ["ba", ["a", "b"]], ["a", "b", MISSING]),
+    ({"$inOrder": [1, "> 1", 1]}, [[1, 2, 1], [0, 1, 1, 5, 0, 1, 0]], [[1, 2], [2, 1, 1], "121"]),
+    ({"$length": 2}, ["é😀", [0, 0], {"a": 0, "b": 0}], ["a", [], 2, None]),
+    ({"$length": "<= 1"}, ["", [0]], ["ab", 0]),
+    ({"$length": {"$between": [1, 2]}}, ["a"], [""]),
+    ({"$icontains": "Straße"}, ["die STRASSE", [1, "strasse"]], ["Strase", ["die straße"], 1]),
 ]
 
 
@@ -76,6 +97,18 @@ def test_a_score_holds_both_sides_and_why():
         (5, "5", "wrong type: string, not number"),
         ({"a": [0, {"b": "> 1"}]}, {"a": [0, {"b": 1}]}, "at a.1.b: not > 1"),
         (">= 0,8", 0.9, 'compared as text, because a band is spelled like ">= 0.8"'),
+        ({"$length": 2}, "abc", "length 3, not 2"),
+        ({"$length": "< 2"}, "abc", "length 3, not < 2"),
+        ({"$all": ["> 0", "< 2"]}, 3, 'not < 2, for "< 2"'),
+        ({"$not": {"$regex": "b"}}, "abc", 'matches {"$regex": "b"}, which $not rules out'),
+        ({"$not": {"$contains": 2}}, [1, 2], "element 1 matches 2, which $not rules out"),
+        ({"$inOrder": ["a", "b"]}, ["b", "a"], '"b" is at 0, but not after element 1'),
+        ({"$inOrder": ["a", "b"]}, ["a"], 'no element matches "b"'),
+        (
+            {"$contains": {"id": 2, "n": "> 0"}},
+            [{"id": 1, "n": 1}, {"id": 2, "n": 0}],
+            "no element matches; nearest at 1.n: not > 0",
+        ),
     ],
 )
 def test_reasons(expected, actual, reason):
@@ -84,9 +117,10 @@ def test_reasons(expected, actual, reason):
 
 def test_lookup():
     output = {"a.b": 1, "a": {"b": 2, "c.d": 3, "0": 4}, "list": [[5]], "text": "xy"}
-    found = {"a.b": 1, "a.c.d": 3, "a.0": 4, "list.0.0": 5}
+    found = {"a.b": 1, "a.c.d": 3, "a.0": 4, "list.0.0": 5, "list.-1.-1": 5}
     assert {path: lookup(output, path) for path in found} == found
-    for path in ("list.1", "list.-1", "list.٠", "list.", "text.0", "", "list." + "9" * 5000):  # noqa: RUF001
+    absent = ["list.1", "list.-2", "list.--1", "list.\u0660", "list.", "text.0", ""]
+    for path in [*absent, "list." + "9" * 5000]:
         assert lookup(output, path) is MISSING
 
 
@@ -98,6 +132,12 @@ def test_lookup():
         ({"$oneOf": []}, "a non-empty array"),
         ({"$between": [True, 2]}, "min <= max"),
         ({"$lte": None}, "$lte takes a number, not null"),
+        ({"$all": []}, "a non-empty array"),
+        ({"$inOrder": [1, {"$lt": 1}]}, "at 1: unknown matcher"),
+        ({"$not": {"$contain": 1}}, "did you mean '$contains'"),
+        ({"$length": "3"}, "a whole number"),
+        ({"$length": -1}, "a whole number"),
+        ({"$icontains": 1}, "a string"),
         ({"$tol": 1}, "needs $approx"),
         ({"$regex": "(?P<x>a)"}, "not a JavaScript pattern"),
         ({"$eq": 1, "note": ""}, 'plain key "note"'),
@@ -115,6 +155,31 @@ def test_malformed_is_refused_up_front_and_fails_if_met_later(expected, message)
 
 def test_a_matcher_in_place_of_a_field_is_refused():
     assert "under a field's name" in expectation_problems({"$contains": "x"})[0]
+
+
+@pytest.mark.parametrize("path", ["items.*.ssn", "items[*].ssn", "*"])
+def test_a_wildcard_is_refused_and_never_passes(path):
+    expected = {path: {"$exists": False}}
+    assert "a path cannot have * in it" in expectation_problems(expected)[0]
+    assert score_fields(expected, {"items": [{"ssn": 1}]})[0].passed is False
+
+
+def test_tool_calls_are_a_field_that_no_result_need_declare():
+    calls = [{"name": "find", "arguments": {}}, {"name": "refund", "arguments": {"amount": 9}}]
+    expected = {"@tools": {"$length": 2}, "@tools.-1.arguments.amount": "< 9"}
+    scores = score_fields(expected, {}, {"reply": "string"}, calls)
+    assert [(score.passed, score.actual) for score in scores] == [(True, calls), (False, 9)]
+    assert score_fields(expected, {"@tools": calls}) == scores
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [{"@tools": []}, {"@tools": {"$not": {"$contains": {}}}}, {"@tools.0": {"$exists": False}}],
+)
+def test_unknown_tool_calls_are_not_the_same_as_none(expected):
+    assert score_fields(expected, {}, tool_calls=[])[0].passed is True
+    [unknown] = score_fields(expected, {})
+    assert (unknown.passed, unknown.reason) == (False, NO_TRACE)
 
 
 def test_nesting_is_limited():
@@ -152,6 +217,14 @@ def test_extra_keys_at_any_depth_keep_a_plain_match(value):
     assert judge(value, widened(value)).passed
     assert judge({"$contains": value}, ["never", widened(value)]).passed
     assert judge({"$eq": value}, widened(value)).passed is (widened(value) == value)
+
+
+@quick
+@given(st.lists(st.sampled_from("abc"), min_size=1, max_size=3), st.text("abc", max_size=6))
+def test_in_order_finds_exactly_the_subsequences(wanted, letters):
+    is_subsequence = tuple(wanted) in combinations(letters, len(wanted))
+    assert judge({"$inOrder": wanted}, list(letters)).passed is is_subsequence
+    assert judge({"$not": {"$inOrder": wanted}}, list(letters)).passed is not is_subsequence
 
 
 @quick
