@@ -67,6 +67,54 @@ def test_the_output_stays_data(judged):
     assert json.loads(user["content"]) == {"input": CASE.input, "output": {"reply": output}}
 
 
+def test_the_reference_is_shown_and_a_secret_is_not(judged):
+    case = Case("a", 1, {"reply": {"$exists": True}}, rubric="Agrees.", metadata={"answer": "4"})
+    _, [request] = judged(says({"pass": True}), case=case, output=f"4 {KEY}")
+    assert json.loads(request.json["messages"][1]["content"]) == {
+        "input": 1,
+        "output": {"reply": "4 [redacted]"},
+        "expected": case.expected,
+        "metadata": case.metadata,
+    }
+
+
+def test_headers_and_params_as_azure_needs_them(judged):
+    route = "/openai/deployments/d/chat/completions?api-version=2024-10-21"
+    config = {"api-key-env": None, "headers": {"api-key": "${JUDGE_KEY}"}, "params": {"seed": 1}}
+    _, [request] = judged(says({"pass": True}), route=route, **config)
+    assert (request.path, request.headers["api-key"], request.json["seed"]) == (route, KEY, 1)
+    assert "Authorization" not in request.headers
+    schema = request.json["response_format"]["json_schema"]["schema"]
+    assert schema["required"] == ["reason", "pass"]
+
+
+def test_params_may_replace_the_schema_but_not_the_messages(judged, tmp_path):
+    params = {"response_format": {"type": "json_object"}}
+    _, [request] = judged(reply("", 400), params=params)
+    assert request.json["response_format"] == {"type": "json_object"}
+    [problem] = grader_for("http://127.0.0.1", tmp_path, params={"messages": []}).problems([CASE])
+    assert "params cannot set 'messages'" in problem
+
+
+@pytest.mark.parametrize(
+    ("script", "with_schema"),
+    [
+        ([reply("unknown field", 400)], [True, False, False]),
+        ([reply("response_format is not supported", 500)], [True, False, False]),
+        ([reply("too long", 400)] * 2, [True, False, True]),
+    ],
+    ids=["400", "500", "another-cause"],
+)
+def test_a_server_that_refuses_the_schema_is_asked_without_it(tmp_path, script, with_schema):
+    with serving(*script, says({"pass": False, "reason": "Rude."})) as server:
+        grader = grader_for(server.url, tmp_path, **{"api-key-env": None})
+        for _ in range(2):
+            record = RunRecord(case_id="a", status="completed", output={})
+            grader.grade(CASE, record)
+    assert ["response_format" in request.json for request in server.requests] == with_schema
+    assert record.scores[0].reason == "Rude."
+
+
 def test_a_fenced_verdict_after_thinking_and_after_a_busy_reply(judged):
     answer = says('<think>{"pass": false}?</think>\n```json\n{"pass": true}\n```\n')
     assert judged(reply("", 429, Retry_After=0), answer)[0].passed is True
