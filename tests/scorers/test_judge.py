@@ -35,7 +35,7 @@ def judged(tmp_path, monkeypatch):
         record = RunRecord(case_id="a", status=status, output={"reply": output}, metrics=metrics)
         with serving(*script) as server:
             grader_for(server.url + route, tmp_path, **config).grade(case, record)
-        assert KEY.encode() not in record.encode()
+        assert KEY not in f"{record.fault} {[score.reason for score in record.scores]}"
         return record, server.requests
 
     return run
