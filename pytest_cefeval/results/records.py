@@ -1,6 +1,7 @@
 """What an experiment stores: one record for each run, and its meta."""
 
 import functools
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeVar
@@ -107,6 +108,8 @@ class RunRecord:
     cell: Annotated[CellRow | None, Field(exclude_if=_is_none)] = None
     # Set when the run failed through a fault of ours or of the task, not of the agent.
     fault: Annotated[str | None, Field(exclude_if=_is_none)] = None
+    # Whether a secret was taken out of the stored output.
+    redacted: Annotated[bool, Field(exclude_if=operator.not_)] = False
     # Never stored. Set in a brief whose missed scores no longer hold their whole values.
     misses_cut: Annotated[bool, Field(exclude=True)] = False
 
