@@ -37,6 +37,25 @@ workflow_option = click.option("--workflow", metavar="ID", help="Needed if there
 dir_option = click.option(
     "--dir", "folder", type=click.Path(path_type=Path), help="The folder that holds the datasets."
 )
+_MAPPING_OPTIONS = {
+    "expect_columns": ("expect", "[FIELD=]COLUMN", "A column that is expected. Repeatable."),
+    "input_columns": ("input", "[FIELD=]COLUMN", "Only this column is input. Repeatable."),
+    "column_names": ("columns", "A,B,C", "The columns of a table that has no header."),
+}
+
+
+def mapping_options(function: Callable[..., None]) -> Callable[..., None]:
+    """The options that say what a file's columns are, as the one argument `mapping`."""
+
+    @functools.wraps(function)
+    def gather(*args: Any, **options: Any) -> None:
+        mapping = {key: options.pop(key) for key in _MAPPING_OPTIONS}
+        function(*args, mapping=mapping, **options)
+
+    for key, (name, metavar, help) in reversed(_MAPPING_OPTIONS.items()):
+        names = (f"--{name}", f"--cef-{name}", key)
+        click.option(*names, multiple=True, metavar=metavar, help=help)(gather)
+    return gather
 
 
 @dataclass

@@ -7,7 +7,13 @@ from typing import Any
 
 import click
 
-from pytest_cefeval.cli.common import Invocation, command, dir_option, workflow_option
+from pytest_cefeval.cli.common import (
+    Invocation,
+    command,
+    dir_option,
+    mapping_options,
+    workflow_option,
+)
 from pytest_cefeval.errors import CefError, InputError
 from pytest_cefeval.names import counted, some_of
 
@@ -106,13 +112,13 @@ def pull(
 @click.option("--force", is_flag=True, help="Write your edits over edits made in the store.")
 @click.option("--restore", is_flag=True, help="Bring back cases that are deleted or archived.")
 @click.option("--prune", is_flag=True, help="Delete pulled cases whose files you removed.")
-@expect_option
+@mapping_options
 @workflow_option
 @dir_option
 def push(
     run: Invocation,
     dataset: str,
-    expect: tuple[str, ...],
+    mapping: dict[str, Any],
     workflow: str | None,
     folder: Path | None,
     **flags: Any,
@@ -127,10 +133,12 @@ def push(
         workflow_id,
         dataset,
         folder,
-        expect_columns=expect,
         on_progress=progress,
+        **mapping,
         **flags,
     )
+    for note in pushed.notes:
+        run.warn(note)
     named = {
         "added": pushed.added,
         "edited": pushed.edited,
@@ -174,7 +182,7 @@ def versions(run: Invocation, dataset: str, workflow: str | None, folder: Path |
 @click.argument("source", type=click.Path(path_type=Path))
 @click.argument("dataset", required=False)
 @click.option("--force", is_flag=True, help="Overwrite case files that hold something else.")
-@expect_option
+@mapping_options
 @workflow_option
 @dir_option
 def import_(
@@ -182,11 +190,11 @@ def import_(
     source: Path,
     dataset: str | None,
     force: bool,
-    expect: tuple[str, ...],
+    mapping: dict[str, Any],
     workflow: str | None,
     folder: Path | None,
 ) -> None:
-    """Turn a CSV or JSON Lines file into case files.
+    """Turn a file of rows, such as a CSV file, into case files.
 
     DATASET defaults to the file's name.
     """
@@ -199,10 +207,12 @@ def import_(
         source,
         dataset,
         folder,
-        expect_columns=expect,
         force=force,
         on_progress=progress,
+        **mapping,
     )
+    for note in added.notes:
+        run.warn(note)
     title = f"imported {source} into {added.folder}"
     run.output(as_json(added), tally(title, {"written": added.written}, added.unchanged))
 

@@ -153,7 +153,9 @@ def promote_runs(
         raise InputError(
             f"{case_id!r} cannot be promoted: {why}" for case_id, why in skipped.items()
         )
-    added = add_cases(destination, stored.workflow_id, cases, force=force, replaceable=extended)
+    added = add_cases(
+        destination, stored.workflow_id, cases, stored.file, force=force, replaceable=extended
+    )
     return Promoted(added, skipped)
 
 

@@ -6,8 +6,9 @@ from pathlib import Path
 from pytest_cefeval.config import Project
 from pytest_cefeval.datasets import migration, sync
 from pytest_cefeval.datasets.casefiles import Written, add_cases, dataset_folder
+from pytest_cefeval.datasets.catalog import Catalog
 from pytest_cefeval.datasets.checking import header_problems
-from pytest_cefeval.datasets.local import find_datasets, is_dataset, load_dataset
+from pytest_cefeval.datasets.local import is_dataset
 from pytest_cefeval.datasets.repository import Progress, StoredDataset
 from pytest_cefeval.datasets.versions import Version, cut_working_set
 from pytest_cefeval.errors import InputError
@@ -76,21 +77,28 @@ def push_dataset(
     force: bool = False,
     restore: bool = False,
     prune: bool = False,
-    expect_columns: Sequence[str] = (),
     on_progress: Progress | None = None,
+    **mapping: Sequence[str],
 ) -> sync.Pushed:
-    """Write a revision of each case that changed. `dataset` is a name in `folder`, or a path."""
-    found = find_datasets(Path(folder))
+    """Write a revision of each case that changed. `dataset` is a name in `folder`, or a path.
+
+    `mapping` is `expect_columns`, `input_columns` and `column_names`, as for `load_dataset`.
+    """
+    catalog = Catalog(Project.find())
+    found = catalog.find(Path(folder))
     path = found.get(str(dataset), Path(dataset))
     if str(dataset) not in found and not is_dataset(path):
         raise InputError(
             f"no dataset {str(dataset)!r} in {folder}{suggestion(str(dataset), found)}"
         )
-    local = load_dataset(path, expect_columns, workflow_id=workflow_id, allow_empty=True)
+    name = str(dataset) if str(dataset) in found else catalog.name_of(path)
+    local = catalog.load(path, name, mapping, workflow_id=workflow_id, allow_empty=True)
     stored = stored_dataset(store, workflow_id, local.name)
-    return sync.push(
+    pushed = sync.push(
         stored, local, cut=cut, force=force, restore=restore, prune=prune, progress=on_progress
     )
+    pushed.notes = local.notes
+    return pushed
 
 
 def import_cases(
@@ -99,14 +107,25 @@ def import_cases(
     dataset: str | None = None,
     folder: Path | str = "datasets",
     *,
-    expect_columns: Sequence[str] = (),
     force: bool = False,
     on_progress: Progress | None = None,
+    **mapping: Sequence[str],
 ) -> Written:
-    """Turn a CSV or JSON Lines file into case files in `<folder>/<dataset>/`."""
-    local = load_dataset(source, expect_columns, name=dataset)
-    destination = dataset_folder(folder, local.name)
-    return add_cases(destination, workflow_id, local.cases, force=force, progress=on_progress)
+    """Turn a file of rows into case files in `<folder>/<dataset>/`.
+
+    `mapping` is `expect_columns`, `input_columns` and `column_names`, as for `load_dataset`.
+    """
+    catalog = Catalog(Project.find())
+    name = catalog.name_of(Path(source))
+    local = catalog.load(
+        Path(source), name if catalog.has_table(name) else dataset or name, mapping
+    )
+    destination = dataset_folder(folder, dataset or local.name)
+    written = add_cases(
+        destination, workflow_id, local.cases, local.files.read, force=force, progress=on_progress
+    )
+    written.notes = local.notes
+    return written
 
 
 def archive_cases(

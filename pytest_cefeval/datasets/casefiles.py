@@ -1,25 +1,33 @@
 """Writing case files, without losing what someone typed in them."""
 
-import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import to_json
 
 from pytest_cefeval.cases import Case
 from pytest_cefeval.datasets.checking import folded_id
 from pytest_cefeval.datasets.content import (
     CASE_KEYS,
-    BadJson,
     case_fingerprint,
     encode_file,
     read_json,
     stored_fingerprint,
 )
+from pytest_cefeval.datasets.files import (
+    LocalFiles,
+    NamedFile,
+    as_typed,
+    files_to_write,
+    may_name_files,
+    write_file,
+)
 from pytest_cefeval.datasets.local import (
     case_files,
+    comes_first,
     dataset_name,
-    is_dataset,
     read_bounded,
     read_header,
 )
@@ -33,33 +41,32 @@ class Written:
     folder: str
     written: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)
+    # What was passed over in reading the cases.
+    notes: list[str] = field(default_factory=list)
 
 
 def write_json(path: Path, document: Any) -> None:
-    """In one step, so that a kill leaves no half a file, and a link is replaced, not followed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{os.urandom(8).hex()}.tmp")
-    try:
-        unfinished.write_bytes(encode_file(document))
-        unfinished.replace(path)
-    except BaseException:
-        unfinished.unlink(missing_ok=True)
-        raise
+    write_file(path, encode_file(document))
 
 
 def write_case(folder: Path, case: Case) -> None:
     if problem := name_problem("case id", case.id):
         raise InputError(problem)
-    write_json(folder / "cases" / f"{case.id}.json", case.to_json())
+    write_json(
+        folder / "cases" / f"{case.id}.json", case.to_json() | {"input": as_typed(case.input)}
+    )
 
 
 def case_in_file(case_id: str, path: Path) -> bytes:
     """Its encoding; empty if the file is broken, or holds anything but that case."""
     try:
         document, compact = read_json(read_bounded(path))
-    except BadJson:
-        return b""
-    if not isinstance(document, dict) or document.keys() - CASE_KEYS:
+        if not isinstance(document, dict) or document.keys() - CASE_KEYS:
+            return b""
+        if may_name_files(compact) and "input" in document:
+            hashed = LocalFiles(path.parent.parent).hashed(document["input"])
+            compact = to_json(document | {"input": hashed})
+    except ValueError:
         return b""
     return compact if str(document.get("id") or case_id) == case_id else b""
 
@@ -78,7 +85,7 @@ def dataset_folder(datasets: Path | str, name: str) -> Path:
     if problem := name_problem("dataset name", name):
         raise InputError(problem)
     for other in Path(datasets).glob("*"):
-        if other.is_file() and is_dataset(other) and dataset_name(other) == name:
+        if other.is_file() and comes_first(other) and dataset_name(other) == name:
             raise InputError(
                 f"{other} is already the dataset {name!r}, and case files need a folder; "
                 "move that file away, or choose another name or --dir"
@@ -90,6 +97,7 @@ def add_cases(
     folder: Path,
     workflow_id: str,
     cases: Sequence[Case],
+    read_file: Callable[[NamedFile], bytes],
     *,
     force: bool = False,
     replaceable: Collection[str] = (),
@@ -111,6 +119,8 @@ def add_cases(
         else:
             problems.append(f"{files[case.id]} holds something else; --force writes over it")
     problems.raise_if_any()
+    for named in files_to_write(folder, wanted, lambda _: force):
+        write_file(folder / named.path, read_file(named))
     for done, case in enumerate(wanted, 1):
         write_case(folder, case)
         result.written.append(case.id)

@@ -16,7 +16,8 @@ from pytest_cefeval.datasets.content import (
     fingerprint,
     is_rubric,
 )
-from pytest_cefeval.errors import Problems
+from pytest_cefeval.datasets.files import LocalFiles, may_name_files
+from pytest_cefeval.datasets.findings import Findings
 from pytest_cefeval.names import name_problem, suggestion
 from pytest_cefeval.scoring.fields import expectation_problems
 from pytest_cefeval.scoring.score import LIMIT_KEYS
@@ -31,25 +32,25 @@ _USUAL_KEYS = frozenset({CASE_KEYS[:2], CASE_KEYS[:3]})
 class CaseChecker:
     """Takes cases one by one, and gathers the good ones and every problem of the rest."""
 
-    def __init__(self) -> None:
+    def __init__(self, files: LocalFiles) -> None:
+        self.files = files
         self.cases: list[Case] = []
         self.places: dict[str, tuple[Path, int]] = {}
         self.encoded: dict[str, bytes] = {}
-        self.problems = Problems()
+        self.findings = Findings()
         self._by_folded_id: dict[str, str] = {}
         self._same_input: dict[str, int] = {}
         # Most datasets repeat a few expectations many times.
         self._expectations: dict[bytes, list[str]] = {}
-
-    def report(self, path: Path, line: int, problem: str) -> None:
-        self.problems.append(f"{path}:{line}: {problem}")
 
     def add(
         self, document: Any, path: Path, line: int, compact: bytes | None = None, text: bytes = b""
     ) -> None:
         """`compact` is the document's encoding, and `text` its spelling if that has many lines."""
         if not isinstance(document, dict):
-            self.report(path, line, f"a case must be a JSON object, not {preview(document, 40)}")
+            hint = "; --cef-columns names the values of a list" * isinstance(document, list)
+            problem = f"a case must be a JSON object, not {preview(document, 40)}{hint}"
+            self.findings.report(path, line, problem)
             return
         get = document.get
         case = Case(get("id", ""), get("input"), get("expected"))
@@ -60,13 +61,20 @@ class CaseChecker:
             compact = None
         if not case.id or type(case.id) is not str:
             case.id, compact = self._id_for(case), None
-        if problem := self._claim(case.id, path, line):
-            problems = [problem, *problems]
+        if taken := self._claim(case.id, path, line):
+            problems = [taken, *problems]
+        compact = compact or encode_case(case)
+        if may_name_files(compact):
+            try:
+                case.input = self.files.hashed(case.input)
+                compact = encode_case(case)
+            except ValueError as error:
+                problems = [*problems, str(error)]
         for problem in problems:
-            self.report(path, line + lines_down(text, problem), problem)
+            self.findings.report(path, line + lines_down(text, problem), problem)
         if not problems:
             self.cases.append(case)
-            self.encoded[case.id] = compact or encode_case(case)
+            self.encoded[case.id] = compact
 
     def _id_for(self, case: Case) -> str:
         given: object = case.id
@@ -86,7 +94,7 @@ class CaseChecker:
             self._by_folded_id[folded] = case_id
             self.places[case_id] = (path, line)
             return None
-        where = "{}:{}".format(*self.places[other])
+        where = self.findings.where(*self.places[other])
         if other == case_id:
             return f"duplicate id {case_id!r}, first used at {where}"
         return f"id {case_id!r} differs only by letter case from {other!r} at {where}"
@@ -97,7 +105,8 @@ class CaseChecker:
         if not isinstance(expected, dict):
             return [
                 "'expected' must be an object of fields, such as "
-                f'{{"output": {preview(expected, 40)}}}'
+                '{"output": ...}; or name its field, as in --cef-input input '
+                "--cef-expect output=expected"
             ]
         key = to_json(expected)
         if (problems := self._expectations.get(key)) is None:

@@ -15,6 +15,7 @@ from pytest_cefeval.names import name_problem
 from pytest_cefeval.scoring.score import LIMIT_KEYS
 from pytest_cefeval.text import MAX_CASE_BYTES, MAX_NESTING
 
+BOM = b"\xef\xbb\xbf"
 TOO_LARGE = f"larger than the limit of {MAX_CASE_BYTES // 2**20} MiB for one case"
 TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
 NOT_UTF8 = "not UTF-8 text; save it with the UTF-8 encoding"
@@ -28,16 +29,22 @@ class BadJson(ValueError):
 
 
 def read_json(data: bytes) -> tuple[Any, bytes]:
-    """The value, and its compact encoding."""
+    """Like `parse_json`, within the limits of one case."""
     if len(data) > MAX_CASE_BYTES:
         raise BadJson(TOO_LARGE)
-    data = data.removeprefix(b"\xef\xbb\xbf")
+    value, compact = parse_json(data)
+    if len(data) > 2 * MAX_NESTING and _is_too_deep(value, data):
+        raise BadJson(TOO_DEEP)
+    return value, compact
+
+
+def parse_json(data: bytes) -> tuple[Any, bytes]:
+    """The value, and its compact encoding."""
+    data = data.removeprefix(BOM)
     try:
         value = from_json(data, allow_inf_nan=False)
     except ValueError as error:
         raise _explained(data, error) from None
-    if len(data) > 2 * MAX_NESTING and _is_too_deep(value, data):
-        raise BadJson(TOO_DEEP)
     compact = to_json(value)
     # Cheap signs of a repeated key or an overflow; the slow parser then makes sure.
     if compact.count(b":") != data.count(b":") or b"Infinity" in compact:
@@ -114,7 +121,7 @@ def encode_case(case: Case) -> bytes:
 
 
 def decode_object(data: bytes) -> dict[str, Any]:
-    document = from_json(data.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+    document = from_json(data.removeprefix(BOM), allow_inf_nan=False)
     if not isinstance(document, dict):
         raise ValueError("not a JSON object")
     return document

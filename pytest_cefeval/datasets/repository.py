@@ -1,10 +1,11 @@
-"""One dataset's keys in a store: its header, revisions, tombstones and archive flags."""
+"""One dataset's keys in a store: its header, revisions, files, tombstones and archive flags."""
 
 import contextlib
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import compress
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic_core import to_json
@@ -19,6 +20,14 @@ from pytest_cefeval.datasets.content import (
     sha256,
     with_unknown_keys,
 )
+from pytest_cefeval.datasets.files import (
+    NamedFile,
+    hash_of,
+    may_name_files,
+    named_files,
+    write_file,
+)
+from pytest_cefeval.datasets.local import LocalDataset
 from pytest_cefeval.errors import InputError, StoreError
 from pytest_cefeval.names import name_problem, some_of, suggestion
 from pytest_cefeval.store.editing import edit, last_edit
@@ -242,6 +251,39 @@ class StoredDataset:
             previous, is_ours = self.add_revision(case_id, ours, previous)
             if is_ours:
                 return previous
+
+    def keep_files(self, local: LocalDataset, case_ids: Collection[str]) -> None:
+        """Store the files that these cases name. That comes first, so no case lacks its file."""
+        naming = {case_id for case_id in case_ids if may_name_files(local.encoded[case_id])}
+        if not naming:
+            return
+        stored = set(self.store.list(self.prefix + "files/"))
+        named = named_files(case for case in local.cases if case.id in naming)
+        by_key = {self._file_key(each.sha256): each for each in named}
+        lacking = by_key.keys() - stored
+        list(self.each(lambda key: self.store.put(key, local.files.read(by_key[key])), lacking))
+
+    def has_file(self, digest: str) -> bool:
+        return bool(self.store.list(self._file_key(digest)))
+
+    def file(self, named: NamedFile) -> bytes:
+        data = self.store.get(self._file_key(named.sha256))
+        if data is None or sha256(data) != named.sha256:
+            raise StoreError(
+                f"{self._file_key(named.sha256)}, which is the file {named.path!r}, is "
+                f"{'missing from' if data is None else 'damaged in'} {self.opened.location}"
+            )
+        return data
+
+    def local_copy(self, named: NamedFile) -> Path:
+        """The stored file, downloaded once, under its own name."""
+        path = self.opened.state_dir("files") / named.sha256 / Path(named.path).name
+        if hash_of(path) != named.sha256:
+            write_file(path, self.file(named))
+        return path
+
+    def _file_key(self, digest: str) -> str:
+        return f"{self.prefix}files/{digest}"
 
     def is_deleted(self, case_id: str) -> bool:
         return self._is_set(f"cases/{case_id}/deleted.json")

@@ -3,9 +3,10 @@
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from pytest_cefeval.cases import Case, Rubric
 from pytest_cefeval.datasets.content import (
@@ -17,6 +18,7 @@ from pytest_cefeval.datasets.content import (
     same_content,
     sha256,
 )
+from pytest_cefeval.datasets.files import NamedFile, may_name_files, with_files_as
 from pytest_cefeval.datasets.local import LocalDataset, check_workflow
 from pytest_cefeval.datasets.repository import Pin, StoredDataset
 from pytest_cefeval.datasets.versions import Snapshot, UnreadableVersion, Version, read_version
@@ -95,6 +97,15 @@ class Selection:
     notes: list[str]
     # Takes the experiment's id, and does all the writing.
     freeze: Callable[[str], Frozen]
+    # Where a file that a case names is on this machine. May fetch it from the store.
+    locate: Callable[[NamedFile], Path]
+
+    def input_for(self, case: Case) -> Any:
+        """What the target gets: a copy that it may change, with each named file as its path."""
+        encoded = to_json(case.input)
+        if not may_name_files(encoded):
+            return from_json(encoded)
+        return with_files_as(case.input, lambda named: str(self.locate(named)))
 
     @property
     def limits(self) -> dict[str, float]:
@@ -105,6 +116,10 @@ class Selection:
     def rubric(self) -> Rubric | None:
         """The header's, for every case that has none of its own."""
         return self.rules.rubric
+
+
+def _locator(dataset: StoredDataset, local: LocalDataset | None) -> Callable[[NamedFile], Path]:
+    return lambda named: (local and local.files.path_of(named)) or dataset.local_copy(named)
 
 
 def select_cases(
@@ -184,7 +199,7 @@ def reopen(
     if local:
         notes += _differences(dataset, local, pins, differing, rules)
     frozen = Frozen(version, pins, list(drafts), [*omitted, *unusable])
-    return Selection(cases, rules, notes, lambda _: frozen)
+    return Selection(cases, rules, notes, lambda _: frozen, _locator(dataset, local))
 
 
 def _stand_in(dataset: StoredDataset, experiment_id: str, number: int) -> Version:
@@ -228,7 +243,9 @@ def _from_store(snapshot: Snapshot) -> Selection:
         pins = {case_id: version.pins[case_id] for case_id in cases}
         return Frozen(version.version, pins, omitted=[each for each in heads if each not in cases])
 
-    return Selection(list(cases.values()), Rules.of(snapshot.header), notes, freeze)
+    return Selection(
+        list(cases.values()), Rules.of(snapshot.header), notes, freeze, snapshot.dataset.local_copy
+    )
 
 
 class _LocalRun:
@@ -259,12 +276,18 @@ class _LocalRun:
 
     def selection(self) -> Selection:
         freeze = self._mirror if self.mirrors else self._share
-        return Selection(self.cases, Rules.of(self.header), self._notes(), freeze)
+        return Selection(
+            self.cases,
+            Rules.of(self.header),
+            self._notes(),
+            freeze,
+            _locator(self.dataset, self.local),
+        )
 
     def _notes(self) -> list[str]:
         archived = [each for each in self.local.encoded if each in self.snapshot.working.archived]
         named = {"archived, so not run": archived}
-        notes = []
+        notes = list(self.local.notes)
         if not self.mirrors and not self.creates:
             drafts = list(dict.fromkeys(self.changed + self.revived))
             named["run as drafts, since they differ from the store's (see `cefeval push`)"] = drafts
@@ -282,6 +305,7 @@ class _LocalRun:
     def _mirror(self, _: str) -> Frozen:
         dataset, stored = self.dataset, self.snapshot.header
         pins = {case_id: head.pin for case_id, head in self.heads.items()}
+        dataset.keep_files(self.local, self.changed)
         for case_id in self.changed:
             ours, head = self.local.encoded[case_id], self.heads.get(case_id)
             pins[case_id] = dataset.force_revision(case_id, ours, head).pin
@@ -300,6 +324,7 @@ class _LocalRun:
         dataset, encoded = self.dataset, self.local.encoded
         header, pins = self.snapshot.header, self.snapshot.live_pins(self.heads)
         drafted = {*self.changed, *self.revived}
+        dataset.keep_files(self.local, self.changed)
         if self.creates:
             # The header comes last: until it is there, whoever runs next finishes the job.
             new = self.changed

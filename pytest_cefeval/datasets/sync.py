@@ -21,7 +21,14 @@ from pytest_cefeval.datasets.content import (
     header_fingerprint,
     stored_fingerprint,
 )
-from pytest_cefeval.datasets.local import LocalDataset, case_files, check_workflow, read_header
+from pytest_cefeval.datasets.files import files_to_write, write_file
+from pytest_cefeval.datasets.local import (
+    LocalDataset,
+    case_files,
+    check_workflow,
+    read_header,
+    typed_header,
+)
 from pytest_cefeval.datasets.repository import Progress, Revision, StoredDataset
 from pytest_cefeval.datasets.versions import Snapshot, cut_working_set
 from pytest_cefeval.errors import InputError, Problems
@@ -105,7 +112,7 @@ def pull(
 ) -> Pulled:
     """Every refusal comes before the first write."""
     problems, state, files = Problems(), SyncState(folder), case_files(folder)
-    check_workflow(folder, _header_as_typed(folder), dataset.workflow_id)
+    check_workflow(folder, typed_header(folder), dataset.workflow_id)
     dataset.require()
     snapshot = Snapshot(dataset)
     working, pulled = snapshot.working, Pulled()
@@ -139,7 +146,10 @@ def pull(
     with problems.gather():
         writes_header = _must_write_header(folder, snapshot, state, force)
     problems.raise_if_any()
+    # A file of which the store has a copy is not lost by being replaced.
+    lacking = files_to_write(folder, cases.values(), lambda held: force or dataset.has_file(held))
 
+    list(dataset.each(lambda each: write_file(folder / each.path, dataset.file(each)), lacking))
     for case_id in pulled.removed:
         files[case_id].unlink()
     (folder / "cases").mkdir(parents=True, exist_ok=True)
@@ -152,14 +162,6 @@ def pull(
     state.note_header(snapshot.header)
     state.save()
     return pulled
-
-
-def _header_as_typed(folder: Path) -> dict[str, Any] | None:
-    """A header with a misspelt key still says whose dataset this is, --force or not."""
-    try:
-        return decode_object((folder / "header.json").read_bytes())
-    except (ValueError, FileNotFoundError):
-        return None
 
 
 def _must_write_header(folder: Path, snapshot: Snapshot, state: SyncState, force: bool) -> bool:
@@ -199,6 +201,8 @@ class Pushed:
     header_changed: bool = False
     # The version that was cut, if one was.
     version: int | None = None
+    # What was passed over in reading the cases.
+    notes: list[str] = field(default_factory=list)
 
 
 def push(
@@ -310,6 +314,7 @@ class _Push:
 
     def write(self) -> None:
         dataset, pushed = self.dataset, self.pushed
+        dataset.keep_files(self.local, self.to_write)
         outraced = []
         for case_id in set(pushed.unchanged + pushed.restored).difference(self.to_write):
             self._note(case_id)

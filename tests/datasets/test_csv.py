@@ -86,6 +86,7 @@ def test_data_that_reads_like_a_header_is_data(load):
         ("1,234.5", [1234.5, "1,234.5"], [1.2345]),
         ("1.234.567", [1234567, "1.234.567"], [1.234]),
         ("1\u00a0234,5", [1234.5], [1]),
+        ("2,125", ["2,125"], [2125, 2.125]),
         ("1.234", [1.234], [1234]),
         ("TRUE", [True, "TRUE", "true"], [1, False]),
         ("false", [False, "false"], [0, None]),
@@ -115,7 +116,12 @@ def test_a_number_is_stored_in_both_forms(load):
     [
         ("", "no cases"),
         ("id,text\n,\n", "no cases"),
-        ("a;expected.x\nhi;1,234\n", ":2: expected.x: the comma in '1,234' could mark decimals"),
+        ("a;expected.x\nhi;> 1,234\n", ":2: expected.x: the comma in '> 1,234' could mark"),
+        ('sep=;\n"\n\n"', "no cases"),
+        ("word,__expected\ncat,contains:chat\n", "--cef-expect 'output=__expected'"),
+        ("Which is even?,1,2,B\nWhich is odd?,2,7,C\n", ":1: this looks like a row of data"),
+        ("great,pos\nawful,neg\nfine,pos\n", "--cef-columns column1,column2"),
+        (",a\nfirst,1\nsecond,2\n", "cell 1 has no column name"),
         ('a,expected.x\nhi,"{""$gte"": }"\n', ":2: expected.x: not valid JSON"),
         ('a,expected.x\nhi,"{""$gt"": 1}"\n', "unknown matcher"),
         pytest.param("a,expected.x\nhi," + "[" * 150 + "]" * 150, "nested deeper", id="deep"),
@@ -155,6 +161,65 @@ def test_what_is_ambiguous_or_broken_is_refused_with_its_cause(load, text, cause
 )
 def test_a_sparse_row_is_a_case_and_not_units(load, text):
     assert len(load(text).cases) == 2
+
+
+@pytest.mark.parametrize("line", ["input.focus() does nothing", "input.focus"])
+def test_a_question_that_starts_like_a_column_is_a_case(load, line):
+    questions = ["How do I log in?", "Where is my parcel?", line, "Can I get a refund?"]
+    local = load("\n".join(["question", *questions]))
+    assert [case.input for case in local.cases] == [{"question": each} for each in questions]
+
+
+def test_what_is_passed_over_is_named(load):
+    title, repeat = load("Tickets\n\n" + CLEAN + CLEAN.splitlines()[0]).notes
+    assert title.endswith(':3 is the header; passed over as its title: 1 line, starting "Tickets"')
+    assert ":7 repeats the header" in repeat
+    assert load(CLEAN).notes == []
+
+
+@pytest.mark.parametrize("index", ["", "Unnamed: 0"])
+def test_the_row_numbers_of_pandas_are_no_input(load, index):
+    cases = load(f"{index},question,answer\n0,2+2,four\n7,3+3,six\n", "answer").cases
+    assert cases == load("question,answer\n2+2,four\n3+3,six\n", "answer").cases
+
+
+def test_a_cases_own_columns(load):
+    text = 'id,q,Tags,rubric.tone,metadata.a.b\nSet/1,hi,"smoke, slow",Polite.,x\nb,ho,,,\n'
+    assert load(text).cases == [
+        Case(
+            "Set-1",
+            {"q": "hi"},
+            None,
+            None,
+            ["smoke", "slow"],
+            {"tone": "Polite."},
+            {"a": {"b": "x"}},
+        ),
+        Case("b", {"q": "ho"}, metadata={"a": {"b": ""}}),
+    ]
+
+
+@pytest.mark.parametrize("header", ["", "Q;2024\n"])
+def test_naming_the_columns_keeps_the_first_row(sandbox, header):
+    path = sandbox.write("d.csv", header + "a, b, c;1\nd, e, f;2\n")
+    cases = load_dataset(path, ["n=2024"], column_names="q,2024").cases
+    assert [case.input for case in cases] == [{"q": "a, b, c"}, {"q": "d, e, f"}]
+    with pytest.raises(InputError, match="names 4 columns, but the row has"):
+        load_dataset(path, column_names="a,b,c,d")
+    with pytest.raises(InputError, match="both ',' and ';' could separate"):
+        load_dataset(sandbox.write("d.csv", "a, b;1\nc, d;2\n"), column_names="q,n")
+
+
+@pytest.mark.parametrize(
+    ("text", "inputs"),
+    [
+        ('q\ta\n"Hi" she said\t1\n"open\t2\nshut"\t3\n', ['"Hi" she said', '"open', 'shut"']),
+        ('q\ta\n"say ""hi"""\t1\n', ['say "hi"']),
+        ('q\ta\n"two\nlines"\t1\n', ["two\nlines"]),
+    ],
+)
+def test_tsv_with_quotes_as_text_or_as_quoting(sandbox, text, inputs):
+    assert [case.input["q"] for case in load_dataset(sandbox.write("d.tsv", text)).cases] == inputs
 
 
 def test_a_misspelt_expect_option(load):

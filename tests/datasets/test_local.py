@@ -64,6 +64,9 @@ def test_every_problem_is_reported_with_its_line(sandbox):
         '{"id": "m"}': "no 'input'",
         '{"id": "n", "input": 1, "tags": "smoke"}': "list of words",
         '{"id": "o", "input": 1, "rubric": 3}': "must be text",
+        '{"id": "p", "input": 1, "rubric": {"tone": " "}}': "needs both a name and a text",
+        '{"id": "q", "input": 1, "metadata": []}': "'metadata' must be an object",
+        '{"id": "r", "input": 1, "expected.x": 1}': "unknown key 'expected.x'",
         "[1]": "must be a JSON object",
         "// note": "no comments",
     }
@@ -149,7 +152,7 @@ def test_every_problem_of_a_folder(sandbox):
 
 def test_what_is_no_dataset(sandbox):
     assert "No such file" in problems(sandbox.root / "absent.csv")[0]
-    assert "a .jsonl file or a .csv file" in problems(sandbox.write("d.xlsx", b"PK"))[0]
+    assert "a file that ends in .jsonl" in problems(sandbox.write("d.txt", b"hi"))[0]
     assert "cases/<id>.json" in problems(sandbox.write("d/a.json", GOOD).parent)[0]
 
 
@@ -159,6 +162,10 @@ def test_finding_datasets(sandbox):
         sandbox.write(name, b"")
     assert set(find_datasets(sandbox.root)) == {"a", "b", "My-tickets-1"}
     assert find_datasets(sandbox.root / "absent") == {}
+    for name in ("b.xlsx", "f.v2.tsv.gz"):
+        sandbox.write(name, b"")
+    assert find_datasets(sandbox.root)["b"].name == "b.jsonl"
+    assert "f.v2" in find_datasets(sandbox.root)
     sandbox.write("a.csv", b"")
     with pytest.raises(InputError, match="both the dataset 'a'"):
         find_datasets(sandbox.root)

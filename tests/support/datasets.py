@@ -152,3 +152,26 @@ def live_inputs(store):
         elif parts[0] in ("cases", "archived") and document.get("deleted") is not False:
             gone.add(parts[1])
     return {case_id: value for case_id, value in inputs.items() if case_id not in gone}
+
+
+FORMATS = (".jsonl", ".json", ".yaml", ".csv", ".tsv", ".xlsx", ".parquet", ".jsonl.gz", ".csv.gz")
+
+
+def save_rows(path, rows):
+    """As the usual library for that format would."""
+    import pandas
+    import yaml
+
+    frame = pandas.DataFrame(rows)
+    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+    savers = {
+        ".jsonl": lambda: frame.to_json(path, orient="records", lines=True),
+        ".json": lambda: frame.to_json(path, orient="records", indent=1),
+        ".yaml": lambda: path.write_text(yaml.dump(rows, Dumper=dumper, sort_keys=False)),
+        ".csv": lambda: frame.to_csv(path),
+        ".tsv": lambda: frame.to_csv(path, sep="\t", index=False),
+        ".xlsx": lambda: frame.to_excel(path),
+        ".parquet": lambda: frame.to_parquet(path),
+    }
+    savers[path.suffixes[0]]()
+    return path
