@@ -2,151 +2,44 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter
 from pydantic.alias_generators import to_camel
 
-from pytest_cefeval.analysis.statistics import (
-    ALPHA,
-    NEGLIGIBLE,
-    Interval,
-    mean,
-    paired_test,
-    percentile,
-    reported,
+from pytest_cefeval.analysis.difference import (
+    Difference,
+    Method,
+    Pair,
+    TestName,
+    by_unit,
+    difference,
 )
-from pytest_cefeval.analysis.summary import (
+from pytest_cefeval.analysis.pairing import Pairing, pair_cases, pair_measures, pair_verdicts
+from pytest_cefeval.analysis.runs import (
+    ACCURACY,
+    UNIT_SCALE,
     ScoreId,
-    by_case,
-    case_composites,
-    headline_score,
-    outcome,
+    Scoresheet,
+    contestant_of,
+    natural,
     score_names,
-    summary_of,
+    state,
+    unit_of,
 )
+from pytest_cefeval.analysis.sequential import SETTLED, Verdict, evidence
+from pytest_cefeval.analysis.statistics import NEGLIGIBLE, Interval, mean, percentile, reported
+from pytest_cefeval.analysis.summary import headline, summary_of
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.results.records import Results, RunRecord
-from pytest_cefeval.scoring.score import LIMIT_SCORER
-from pytest_cefeval.scoring.values import equal
-
-
-class Pair(NamedTuple):
-    """One case's mean score on each side."""
-
-    baseline: float
-    candidate: float
-
-
-@dataclass
-class Pairing:
-    added: list[str] = field(default_factory=list)
-    removed: list[str] = field(default_factory=list)
-    edited: list[str] = field(default_factory=list)
-    # In both datasets, but one side has no run of it.
-    not_run: list[str] = field(default_factory=list)
-    # Run on both sides, with no score that both judged.
-    unjudged: list[str] = field(default_factory=list)
-    cases: dict[str, Pair] = field(default_factory=dict)
-    # For each score, one pair for every case in which both sides judged it.
-    scores: dict[ScoreId, list[Pair]] = field(default_factory=dict)
-    # Every run of the cases that are the same on both sides.
-    baseline_runs: list[RunRecord] = field(default_factory=list)
-    candidate_runs: list[RunRecord] = field(default_factory=list)
-
-
-def pair_cases(baseline: Results, candidate: Results) -> Pairing:
-    pairing = Pairing()
-    before, after = by_case(baseline.runs), by_case(candidate.runs)
-    is_suite = candidate.is_suite
-    composites = [case_composites(side.runs if is_suite else ()) for side in (baseline, candidate)]
-    for case_id in sorted(before.keys() | after.keys()):
-        old, new = before.get(case_id), after.get(case_id)
-        if old is None:
-            (pairing.not_run if case_id in baseline.cases else pairing.added).append(case_id)
-        elif new is None:
-            (pairing.not_run if case_id in candidate.cases else pairing.removed).append(case_id)
-        elif not _same_content(baseline, candidate, old[0], new[0]):
-            pairing.edited.append(case_id)
-        else:
-            pairing.baseline_runs += old
-            pairing.candidate_runs += new
-            shared = _pair_scores(old, new, pairing.scores)
-            if is_suite:
-                was, now = (side.get(case_id) for side in composites)
-            else:
-                was, now = _pass_rate(old, shared), _pass_rate(new, shared)
-            if was is None or now is None:
-                pairing.unjudged.append(case_id)
-            else:
-                pairing.cases[case_id] = Pair(was, now)
-    return pairing
-
-
-def _same_content(baseline: Results, candidate: Results, old: RunRecord, new: RunRecord) -> bool:
-    if old.case_sha256 is not None and old.case_sha256 == new.case_sha256:
-        return True
-    was, now = baseline.cases.get(old.case_id), candidate.cases.get(new.case_id)
-    if was is not None and now is not None:
-        return equal(was.to_json(), now.to_json())
-    if old.case_sha256 is not None and new.case_sha256 is not None:
-        return False
-    # Other tools record no hash, and revisions are write-once.
-    first, second = baseline.meta, candidate.meta
-    if (first.workflow_id, first.dataset) != (second.workflow_id, second.dataset):
-        return False
-    if old.case_rev is not None and new.case_rev is not None:
-        return old.case_rev == new.case_rev
-    is_draft = old.case_id in first.drafts or old.case_id in second.drafts
-    return first.dataset_version == second.dataset_version and not is_draft
-
-
-def _judged(runs: Sequence[RunRecord]) -> dict[ScoreId, list[bool]]:
-    judged: dict[ScoreId, list[bool]] = {}
-    for run in runs:
-        for score in run.scores:
-            if score.passed is not None and score.scorer != LIMIT_SCORER:
-                judged.setdefault((score.scorer, score.key), []).append(score.passed)
-    return judged
-
-
-def _pair_scores(
-    old: Sequence[RunRecord], new: Sequence[RunRecord], into: dict[ScoreId, list[Pair]]
-) -> set[ScoreId] | None:
-    """Adds the case to `into`. Returns the scores that both sides judged, or None for all."""
-    was, now = _judged(old), _judged(new)
-    shared = was.keys() & now.keys()
-    for each in shared:
-        pair = Pair(sum(was[each]) / len(was[each]), sum(now[each]) / len(now[each]))
-        into.setdefault(each, []).append(pair)
-    if len(shared) == len(was) == len(now):
-        return None
-    # A side whose every run errored judged nothing, and still fails against the other's verdict.
-    only_errors = any(all(run.status != "completed" for run in side) for side in (old, new))
-    return None if only_errors else shared
-
-
-def _pass_rate(runs: Sequence[RunRecord], counted: set[ScoreId] | None) -> float | None:
-    verdicts = []
-    for run in runs:
-        if counted is None or run.status != "completed":
-            passed = outcome(run)
-        else:
-            own = {s.passed for s in run.scores if (s.scorer, s.key) in counted} - {None}
-            passed = all(own) if own else None
-        if passed is not None:
-            verdicts.append(passed)
-    return sum(verdicts) / len(verdicts) if verdicts else None
-
-
-Verdict = Literal["better", "worse", "inconclusive"]
 
 
 @dataclass(frozen=True)
 class Change:
-    """None where a side reported nothing."""
+    """A figure on each side, untested. None where a side reported nothing."""
 
     baseline: float | None
     candidate: float | None
@@ -155,6 +48,8 @@ class Change:
 
 @dataclass(frozen=True)
 class DatasetDiff:
+    """The ids of the cases that differ between the two datasets."""
+
     added: list[str]
     removed: list[str]
     edited: list[str]
@@ -176,16 +71,23 @@ class TrendPoint:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
+    """A candidate against its baseline. `to_json` gives the same with camelCase keys."""
+
     __pydantic_config__ = ConfigDict(alias_generator=to_camel)
 
     baseline_id: str
     candidate_id: str
-    measure: Literal["accuracy", "composite"]
+    # Over accuracy and every numeric score.
+    verdict: Verdict
+    accuracy: Difference | None
+    scores: dict[str, Difference]
+    # With --cef-stop-early, the difference within which two sides are equivalent.
+    margin: float | None
+
+    # The headline: accuracy, or the name of a numeric score. From here to `test`, all is of it.
+    measure: str
+    numeric: bool
     compared_on: int
-    dataset_diff: DatasetDiff
-    # The same on both sides, but not compared: one side did not run it, or none judged it alike.
-    not_run: list[str]
-    unjudged: list[str]
     # Largest change first.
     regressed: list[str]
     fixed: list[str]
@@ -195,71 +97,169 @@ class Comparison:
     delta: float | None
     delta_interval: Interval | None
     p_value: float | None
-    test: Literal["mcnemar", "sign-flip"]
-    verdict: Verdict
+    more_cases: int | None
+    test: TestName
+
+    dataset_diff: DatasetDiff
+    # The same on both sides, but not compared: one side did not run it, or none judged it alike.
+    not_run: list[str]
+    unjudged: list[str]
+    # The shared cases with a fault on either side, and how many runs of them each side lost so.
+    faulted: list[str]
+    baseline_faults: int
+    candidate_faults: int
+    # Suites only: the fixtures behind the compared cells, and each contestant's own change.
+    fixtures: int | None
+    contestants: dict[str, Difference]
+    # Pass rates by field, the headline by tag, and usage per run.
     fields: dict[str, Change]
+    tags: dict[str, Change]
     metrics: dict[str, Change]
     # What should make a reader wary of the verdict.
     warnings: list[str]
     # Every experiment in order, when three or more were compared.
     trend: list[TrendPoint] = field(default_factory=list)
 
+    @property
+    def tested(self) -> list[tuple[str, Difference]]:
+        """Accuracy and the numeric scores, by name."""
+        return [*([("accuracy", self.accuracy)] if self.accuracy else []), *self.scores.items()]
+
     def to_json(self) -> dict[str, Any]:
+        """What `cefeval compare --json` prints."""
         adapter = TypeAdapter(Comparison)
         return dict(adapter.dump_python(self, mode="json", by_alias=True))
 
 
 def compare_results(baseline: Results, candidate: Results) -> Comparison:
-    if baseline.meta.kind != candidate.meta.kind:
-        raise InputError(
-            f"{baseline.meta.id} ran a {baseline.meta.kind} and {candidate.meta.id} a "
-            f"{candidate.meta.kind}; they cannot be compared"
-        )
+    """Pair the two experiments' cases, and test accuracy and every numeric score."""
+    require_one_kind([baseline, candidate])
     pairing = pair_cases(baseline, candidate)
-    pairs = list(pairing.cases.values())
-    moves = {case_id: now - was for case_id, (was, now) in pairing.cases.items()}
-    largest_first = sorted(
-        (case_id for case_id, move in moves.items() if abs(move) > NEGLIGIBLE),
-        key=lambda case_id: -round(abs(moves[case_id]), 9),
+    sheet = Scoresheet.of(evidence(candidate), candidate.cases).shared_with(
+        Scoresheet.of(evidence(baseline), baseline.cases)
     )
-    paired = paired_test(list(moves.values())) if moves else None
-    verdict: Verdict = "inconclusive"
-    if paired and paired.p_value < ALPHA:
-        verdict = "better" if paired.delta > 0 else "worse"
-    overall = _mean_change(pairs)
-    before, after = _usage(pairing.baseline_runs), _usage(pairing.candidate_runs)
+    paired: dict[ScoreId, dict[str, Pair]] = defaultdict(dict)
+    for case_id, old in pairing.old.items():
+        for each, pair in pair_measures(old, pairing.new[case_id], sheet).items():
+            paired[each][case_id] = pair
+    measures = tested_measures(paired, sheet)
+    method = Method.between(baseline.meta, candidate.meta, len(measures))
+
+    def tested(each: ScoreId, case_ids: Iterable[str], method: Method) -> Difference:
+        pairs = by_unit((unit_of(pairing.new[one][0]), paired[each][one]) for one in case_ids)
+        return difference(pairs, method, sheet.scales.get(each, UNIT_SCALE))
+
+    differences = {each: tested(each, paired[each], method) for each in measures}
+    names = score_names(sheet.judged | sheet.scales.keys())
+    leading = sheet.headline(candidate.is_suite)
+    cases = paired[leading]
+    main = differences.get(leading)
+    contestants = defaultdict(list)
+    for case_id in cases if candidate.is_suite else ():
+        contestants[contestant_of(pairing.new[case_id][0])].append(case_id)
+    among_contestants = Method.between(baseline.meta, candidate.meta, len(contestants))
+    old_faults, new_faults = _faults(pairing.old), _faults(pairing.new)
     return Comparison(
         baseline_id=baseline.meta.id,
         candidate_id=candidate.meta.id,
-        measure="composite" if candidate.is_suite else "accuracy",
-        compared_on=len(pairs),
+        verdict=overall_verdict([each.verdict for each in differences.values()]),
+        accuracy=differences.get(ACCURACY),
+        scores={name: differences[each] for each, name in names.items() if each in differences},
+        margin=method.margin,
+        measure=names.get(leading, leading[1]),
+        numeric=leading != ACCURACY,
+        compared_on=len(cases),
+        regressed=_moved({case_id: -pair.most for case_id, pair in cases.items()}),
+        fixed=_moved({case_id: pair.least for case_id, pair in cases.items()}),
+        baseline_score=main.baseline if main else None,
+        candidate_score=main.candidate if main else None,
+        delta=main.delta if main else None,
+        delta_interval=main.interval if main else None,
+        p_value=main.p_value if main else None,
+        more_cases=main.more_cases if main else None,
+        test=main.test if main else "mcnemar",
         dataset_diff=DatasetDiff(pairing.added, pairing.removed, pairing.edited),
         not_run=pairing.not_run,
-        unjudged=pairing.unjudged,
-        regressed=[case_id for case_id in largest_first if moves[case_id] < 0],
-        fixed=[case_id for case_id in largest_first if moves[case_id] > 0],
-        baseline_score=overall.baseline,
-        candidate_score=overall.candidate,
-        delta=paired.delta if paired else None,
-        delta_interval=paired.interval if paired else None,
-        p_value=paired.p_value if paired else None,
-        test="mcnemar" if {s for pair in pairs for s in pair} <= {0, 1} else "sign-flip",
-        verdict=verdict,
-        fields={
-            name: _mean_change(pairing.scores[each])
-            for each, name in score_names(pairing.scores).items()
+        unjudged=[case_id for case_id in pairing.old if case_id not in cases],
+        faulted=sorted({*old_faults, *new_faults}, key=natural),
+        baseline_faults=len(old_faults),
+        candidate_faults=len(new_faults),
+        fixtures=main.cases if main and candidate.is_suite else None,
+        contestants={
+            name: tested(leading, contestants[name], among_contestants)
+            for name in sorted(contestants, key=natural)
         },
-        metrics={name: _change(before[name], after[name]) for name in after},
+        fields=_field_changes(pairing, sheet, names),
+        tags=_tag_changes(cases, sheet),
+        metrics=_usage_changes(pairing),
         warnings=_warnings(baseline, candidate),
     )
+
+
+def require_one_kind(experiments: Sequence[Results]) -> None:
+    """Refuse to set a dataset beside a suite."""
+    first = experiments[0].meta
+    for other in (each.meta for each in experiments if each.meta.kind != first.kind):
+        raise InputError(
+            f"{first.id} ran a {first.kind} and {other.id} a {other.kind}; they cannot be compared"
+        )
+
+
+def tested_measures(paired: Collection[ScoreId], sheet: Scoresheet) -> list[ScoreId]:
+    """Those of `paired` that the verdict rests on. With only errors to judge, accuracy is none."""
+    has_accuracy = bool(sheet.judged) or not sheet.scales
+    return [each for each in paired if each in sheet.scales or (each == ACCURACY and has_accuracy)]
+
+
+def overall_verdict(verdicts: Collection[Verdict]) -> Verdict:
+    """Worse if any score is; else better if any is; equivalent only if all are."""
+    if "worse" in verdicts:
+        return "worse"
+    if "better" in verdicts:
+        return "better"
+    return "equivalent" if set(verdicts) == {"equivalent"} else "inconclusive"
+
+
+def _moved(moves: Mapping[str, float]) -> list[str]:
+    moved = [case_id for case_id, move in moves.items() if move > NEGLIGIBLE]
+    return sorted(moved, key=lambda case_id: -round(moves[case_id], 9))
+
+
+def _faults(cases: Mapping[str, list[RunRecord]]) -> list[str]:
+    """The case id of each run that is a fault."""
+    return [run.case_id for runs in cases.values() for run in runs if run.fault is not None]
 
 
 def _change(was: float | None, now: float | None) -> Change:
     return Change(was, now, None if was is None or now is None else now - was)
 
 
-def _mean_change(pairs: Sequence[Pair]) -> Change:
+def _mean_change(pairs: Sequence[tuple[float, float]]) -> Change:
     return _change(mean([was for was, _ in pairs]), mean([now for _, now in pairs]))
+
+
+def _field_changes(
+    pairing: Pairing, sheet: Scoresheet, names: Mapping[ScoreId, str]
+) -> dict[str, Change]:
+    pairs = pair_verdicts(pairing, sheet)
+    return {name: _mean_change(pairs[each]) for each, name in names.items() if each in pairs}
+
+
+def _tag_changes(cases: Mapping[str, Pair], sheet: Scoresheet) -> dict[str, Change]:
+    tagged = defaultdict(list)
+    for case_id, pair in cases.items():
+        case = sheet.cases.get(case_id)
+        for tag in set(case.tags or ()) if case else ():
+            tagged[tag].append((pair.baseline, pair.candidate))
+    return {tag: _mean_change(tagged[tag]) for tag in sorted(tagged, key=natural)}
+
+
+def _usage_changes(pairing: Pairing) -> dict[str, Change]:
+    before, after = (
+        _usage([run for runs in side.values() for run in runs])
+        for side in (pairing.old, pairing.new)
+    )
+    return {name: _change(before[name], after[name]) for name in after}
 
 
 def _usage(runs: Sequence[RunRecord]) -> dict[str, float | None]:
@@ -270,7 +270,7 @@ def _usage(runs: Sequence[RunRecord]) -> dict[str, float | None]:
         "latencyP95Ms": percentile(durations, 0.95),
         "tokensPerRun": mean(reported([run.metrics.tokens for run in runs])),
         "costPerRun": mean(reported([run.metrics.cost for run in runs])),
-        "errorRate": mean([run.status != "completed" for run in runs]),
+        "errorRate": mean([state(run) in ("error", "timeout") for run in runs]),
     }
 
 
@@ -281,10 +281,16 @@ def _warnings(baseline: Results, candidate: Results) -> list[str]:
         warnings.append("the baseline and the candidate are the same experiment")
     if old.dataset != new.dataset:
         warnings.append(f"the baseline ran {old.dataset}, not {new.dataset}")
-    if old.status != "completed":
+    if old.status == SETTLED:
+        warnings.append("the baseline stopped early, so only the cases that it ran are compared")
+    elif old.status != "completed":
         warnings.append(f"the baseline is {old.status}, not completed")
     if baseline.unreadable:
         warnings.append(f"{len(baseline.unreadable)} of the baseline's records could not be read")
+    if old.mixed:
+        warnings.append("the baseline mixes runs of more than one version of the code")
+    if old.no_judge and not new.no_judge:
+        warnings.append("the baseline ran with no judge, so rubrics are not compared")
     if old.settings.get("weights") != new.settings.get("weights"):
         warnings.append("the two suites weigh their metrics differently")
     return warnings
@@ -301,13 +307,13 @@ def compare_series(series: Sequence[Results]) -> Comparison:
 
 def _point(results: Results, step: Comparison | None) -> TrendPoint:
     meta = results.meta
-    score, interval = headline_score(meta, summary_of(results))
+    own = headline(meta, summary_of(results))
     return TrendPoint(
         id=meta.id,
         workflow_version=meta.workflow_version,
         created_at=meta.created_at,
-        score=score,
-        interval=interval,
+        score=own.score,
+        interval=own.interval,
         delta=step.delta if step else None,
         p_value=step.p_value if step else None,
         verdict=step.verdict if step else None,

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pytest_cefeval.analysis.runs import COMPOSITE, UNIT_SCALE, Scoresheet, by_case, outcome
 from pytest_cefeval.analysis.statistics import (
     Interval,
     mean,
@@ -11,7 +12,6 @@ from pytest_cefeval.analysis.statistics import (
     reported,
     wilson_interval,
 )
-from pytest_cefeval.analysis.summary import case_composites, outcome
 from pytest_cefeval.results.records import RunRecord
 
 _UNKNOWN = "(unknown)"
@@ -56,7 +56,8 @@ def leaderboard(runs: Sequence[RunRecord]) -> list[Standing]:
 
 def _standing(model: str, thinking: str, runs: Sequence[RunRecord]) -> Standing:
     sound = [run for run in runs if run.fault is None]
-    scores = case_composites(sound)
+    sheet = Scoresheet(set(), {COMPOSITE: UNIT_SCALE}, {})
+    scores = {key: sheet.readings(own)[COMPOSITE].value for key, own in by_case(sound).items()}
     fixtures = {run.case_id: str((run.cell or {}).get("fixture", run.case_id)) for run in sound}
     return Standing(
         model=model,

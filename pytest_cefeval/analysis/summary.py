@@ -1,95 +1,88 @@
-"""What each run counts as, and an experiment's runs rolled up, in whatever order they finished."""
+"""An experiment's runs rolled up, in whatever order they finished."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_cefeval.analysis import statistics
+from pytest_cefeval.analysis.confusion import confusions
+from pytest_cefeval.analysis.runs import (
+    ACCURACY,
+    ScoreId,
+    Scoresheet,
+    breaches,
+    by_case,
+    is_measured,
+    natural,
+    outcome,
+    score_names,
+    state,
+    unit_of,
+)
+from pytest_cefeval.analysis.sequential import SETTLED, sequential_interval
 from pytest_cefeval.analysis.statistics import Interval, mean, percentile, reported, total
 from pytest_cefeval.results.records import Experiment, Results, RunRecord
-from pytest_cefeval.results.summary import FieldSummary, Summary
-from pytest_cefeval.scoring.score import FIELD_SCORER, LIMIT_SCORER, verdict
+from pytest_cefeval.results.summary import FieldSummary, Summary, TagSummary
+from pytest_cefeval.scoring.score import FIELD_SCORER
+from pytest_cefeval.text import one_line, printable
 
-# A score's scorer and key.
-ScoreId = tuple[str, str]
+__all__ = ["by_case", "headline", "headline_score", "outcome", "summarize", "summary_of"]
 
-
-def outcome(run: RunRecord) -> bool | None:
-    """None is unscored. Other tools may leave `pass` out of a record."""
-    if run.status != "completed":
-        return False
-    return verdict(run.scores) if run.passed is None else run.passed
-
-
-def breaches(run: RunRecord) -> list[str]:
-    return [s.key for s in run.scores if s.passed is False and s.scorer == LIMIT_SCORER]
-
-
-def composite(run: RunRecord) -> float | None:
-    """A cell's score. An agent that did not finish has 0; a fault says nothing about the agent."""
-    if run.fault is not None:
-        return None
-    if run.status != "completed":
-        return 0.0
-    value = (run.cell or {}).get("composite")
-    return float(value) if isinstance(value, int | float) and reported([value]) else None
-
-
-def by_case(runs: Iterable[RunRecord]) -> dict[str, list[RunRecord]]:
-    grouped = defaultdict(list)
-    for run in runs:
-        grouped[run.case_id].append(run)
-    return dict(grouped)
-
-
-def case_composites(runs: Iterable[RunRecord]) -> dict[str, float]:
-    """Each fixture, model and thinking level, with its reps averaged."""
-    graded = defaultdict(list)
-    for run in runs:
-        if (value := composite(run)) is not None:
-            graded[run.case_id].append(value)
-    return {case_id: math.fsum(values) / len(values) for case_id, values in graded.items()}
-
-
-def score_names(ids: Iterable[ScoreId]) -> dict[ScoreId, str]:
-    """Fields first, by name. A scorer that shares its key with another gets its kind added."""
-    ordered = sorted(set(ids), key=lambda each: (each[0] != FIELD_SCORER, each[1], each[0]))
-    uses = Counter(key for _, key in ordered)
-    return {
-        (scorer, key): key if uses[key] == 1 or scorer == FIELD_SCORER else f"{key} ({scorer})"
-        for scorer, key in ordered
-    }
+_MOST_REASONS = 5
 
 
 def summarize(results: Results) -> Summary:
+    """The user's own metrics are kept from the meta's summary, if that is of as many runs."""
     runs = results.runs
-    judged: dict[str, list[bool]] = {}
-    for run in runs:
-        verdicts = judged.setdefault(run.case_id, [])
-        if (passed := outcome(run)) is not None:
-            verdicts.append(passed)
-    scored = {case_id: verdicts for case_id, verdicts in judged.items() if verdicts}
-    passes = sum(map(sum, scored.values()))
-    verdict_count = sum(map(len, scored.values()))
-    statuses = Counter(run.status for run in runs)
-    composites = list(case_composites(runs).values()) if results.is_suite else []
+    cases = by_case(runs)
+    sheet = Scoresheet.of(runs, results.cases)
+    verdicts = {
+        case_id: judged
+        for case_id, own in cases.items()
+        if (judged := [passed for run in own if (passed := outcome(run)) is not None])
+    }
+    # For accuracy and each numeric score, its mean in each case.
+    values: dict[ScoreId, dict[str, float]] = defaultdict(dict)
+    values[ACCURACY] = {case_id: sum(own) / len(own) for case_id, own in verdicts.items()}
+    for case_id, own in cases.items():
+        for each, reading in sheet.readings(own).items():
+            values[each][case_id] = reading.value
+    estimates = {
+        each: estimate(
+            results.meta, unit_means((unit_of(cases[one][0]), value) for one, value in own.items())
+        )
+        for each, own in values.items()
+    }
+    names, fields = _fields(runs, sheet, estimates)
+    composite = fields.get("composite") if results.is_suite else None
+    states = Counter(map(state, runs))
+    judged_runs = len(runs) - states["unscored"]
+    earlier = results.meta.summary
+    if earlier is None or earlier.runs != len(runs):
+        earlier = Summary()
     return Summary(
         runs=len(runs),
-        cases=len(judged),
-        passed=passes,
-        failed=verdict_count - passes,
-        unscored=len(runs) - verdict_count,
-        errors=len(runs) - statuses["completed"],
-        timeouts=sum(run.status == "timeout" and run.fault is None for run in runs),
-        faults=sum(run.fault is not None for run in runs),
-        pass_rate=passes / verdict_count if verdict_count else None,
-        pass_rate_interval=statistics.wilson_interval([sum(v) / len(v) for v in scored.values()]),
-        composite=mean(composites),
-        composite_interval=statistics.wilson_interval(composites),
-        **_scores(runs),
+        cases=len(cases),
+        passed=states["passed"],
+        failed=judged_runs - states["passed"],
+        unscored=states["unscored"],
+        errors=states["error"] + states["timeout"] + states["fault"],
+        timeouts=states["timeout"],
+        faults=states["fault"],
+        fault_reasons=_fault_reasons(runs),
+        breaches=sum(len(breaches(run)) for run in runs),
+        pass_rate=states["passed"] / judged_runs if judged_runs else None,
+        pass_rate_interval=estimates[ACCURACY].interval,
+        composite=composite.mean if composite else None,
+        composite_interval=composite.interval if composite else None,
+        fields=fields,
+        tags=_tags(results, verdicts, {names[each]: values[each] for each in sheet.scales}),
+        metrics=earlier.metrics,
+        metric_errors=earlier.metric_errors,
         **_usage(runs, results.superseded),
-        **_repeats(scored),
+        **_saved(results),
+        **_repeats(verdicts if sheet.judged or not states["unscored"] else {}),
     )
 
 
@@ -98,35 +91,130 @@ def summary_of(results: Results) -> Summary:
     return results.meta.summary or summarize(results)
 
 
-def headline_score(meta: Experiment, summary: Summary) -> tuple[float | None, Interval | None]:
-    """A dataset's pass rate or a suite's mean composite, with its interval."""
+class Estimate(NamedTuple):
+    """A mean and its 95% interval."""
+
+    score: float | None
+    interval: Interval | None
+
+
+def unit_means(values: Iterable[tuple[str, float]]) -> dict[str, float]:
+    """The mean for each unit of evidence, so that six models on one fixture count once."""
+    grouped = defaultdict(list)
+    for unit, value in values:
+        grouped[unit].append(value)
+    return {unit: math.fsum(own) / len(own) for unit, own in grouped.items()}
+
+
+def estimate(meta: Experiment, by_unit: Mapping[str, float]) -> Estimate:
+    """The interval is one that stays valid if the experiment stopped early."""
+    scores = list(by_unit.values())
+    interval = sequential_interval if meta.status == SETTLED else statistics.mean_interval
+    return Estimate(mean(scores), interval(scores))
+
+
+class Headline(NamedTuple):
+    """The one figure that stands for an experiment. Unless it is `numeric`, it is a pass rate."""
+
+    name: str
+    numeric: bool
+    score: float | None
+    interval: Interval | None
+
+
+def headline(meta: Experiment, summary: Summary) -> Headline:
+    """A suite's composite; accuracy; or the first numeric score if nothing has a verdict."""
     if meta.kind == "suite":
-        return summary.composite, summary.composite_interval
-    return summary.pass_rate, summary.pass_rate_interval
+        return Headline("composite", True, summary.composite, summary.composite_interval)
+    if all(field.rate is None for field in summary.fields.values()):
+        for name, field in summary.fields.items():
+            if field.mean is not None:
+                return Headline(name, True, field.mean, field.interval)
+    if not has_verdicts(summary):
+        return Headline("accuracy", False, None, None)
+    return Headline("accuracy", False, summary.pass_rate, summary.pass_rate_interval)
 
 
-def _scores(runs: Sequence[RunRecord]) -> dict[str, Any]:
-    tally = Counter([(s.scorer, s.key, s.passed) for run in runs for s in run.scores])
-    names = score_names((scorer, key) for scorer, key, _ in tally if scorer != LIMIT_SCORER)
-    fields = {}
-    for (scorer, key), name in names.items():
-        passed, failed = tally[scorer, key, True], tally[scorer, key, False]
-        fields[name] = FieldSummary(
-            passed=passed,
-            failed=failed,
-            not_applicable=tally[scorer, key, None],
-            rate=passed / (passed + failed) if passed + failed else None,
-        )
-    breaches = sum(
-        count
-        for (scorer, _, passed), count in tally.items()
-        if scorer == LIMIT_SCORER and passed is False
+def has_verdicts(summary: Summary) -> bool:
+    """Not if outputs went unjudged and only errors failed: their 0% would measure nothing."""
+    return summary.passed + summary.failed > (summary.errors if summary.unscored else 0)
+
+
+def headline_score(meta: Experiment, summary: Summary) -> tuple[float | None, Interval | None]:
+    return headline(meta, summary)[2:]
+
+
+def _fields(
+    runs: Sequence[RunRecord], sheet: Scoresheet, estimates: Mapping[ScoreId, Estimate]
+) -> tuple[dict[ScoreId, str], dict[str, FieldSummary]]:
+    """Each score's name, and its figures by that name."""
+    tally = Counter(
+        (score.scorer, score.key, score.passed, score.value is None, is_measured(run))
+        for run in runs
+        for score in sheet.scores(run)
     )
-    return {"fields": fields, "breaches": breaches}
+    names = score_names([*sheet.scales, *((scorer, key) for scorer, key, *_ in tally)])
+    fields = {name: FieldSummary() for name in names.values()}
+    for (scorer, key, passed, has_no_value, measured), count in tally.items():
+        field = fields[names[scorer, key]]
+        field.passed += count * (passed is True)
+        field.failed += count * (passed is False)
+        field.not_applicable += count * (passed is None and has_no_value)
+        field.errors += count * (not measured)
+    for each, name in names.items():
+        field = fields[name]
+        if judged := field.passed + field.failed:
+            field.rate = field.passed / judged
+        if each in estimates:
+            field.mean, field.interval = estimates[each]
+    for key, confusion in confusions(runs, sheet).items():
+        field = fields[names[FIELD_SCORER, key]]
+        precisions, recalls, f1s, _ = zip(*confusion.by_label().values(), strict=True)
+        field.macro_precision = mean(precisions)
+        field.macro_recall = mean(recalls)
+        field.macro_f1 = mean(f1s)
+    return names, fields
+
+
+def _tags(
+    results: Results, verdicts: Mapping[str, list[bool]], values: Mapping[str, Mapping[str, float]]
+) -> dict[str, TagSummary]:
+    tagged = defaultdict(list)
+    for case_id in {run.case_id for run in results.runs} & results.cases.keys():
+        for tag in set(results.cases[case_id].tags or ()):
+            tagged[tag].append(case_id)
+    tags = {}
+    for tag in sorted(tagged, key=natural):
+        case_ids = tagged[tag]
+        judged = [passed for case_id in case_ids for passed in verdicts.get(case_id, ())]
+        means = {
+            name: mean([own[case_id] for case_id in case_ids if case_id in own])
+            for name, own in sorted(values.items())
+        }
+        # Half of a surrogate pair cannot be stored.
+        tags[printable(tag)] = TagSummary(
+            cases=len(case_ids),
+            passed=sum(judged),
+            failed=len(judged) - sum(judged),
+            rate=mean(judged),
+            means={name: value for name, value in means.items() if value is not None},
+        )
+    return tags
+
+
+def fault_reason(run: RunRecord) -> str:
+    """The first line of a fault's reason, by which faults are grouped."""
+    return one_line((run.fault or "").partition("\n")[0], 200)
+
+
+def _fault_reasons(runs: Sequence[RunRecord]) -> dict[str, int]:
+    reasons = Counter(sorted(fault_reason(run) for run in runs if run.fault is not None))
+    return dict(reasons.most_common(_MOST_REASONS))
 
 
 def _usage(runs: Sequence[RunRecord], superseded: Sequence[RunRecord]) -> dict[str, Any]:
     metrics = [run.metrics for run in runs]
+    every = metrics + [run.metrics for run in superseded]
     durations = sorted(reported([each.duration_ms for each in metrics]))
     costs = reported([each.cost for each in metrics])
     return {
@@ -142,7 +230,20 @@ def _usage(runs: Sequence[RunRecord], superseded: Sequence[RunRecord]) -> dict[s
         "superseded_cost": total(
             cost for run in superseded for cost in (run.metrics.cost, run.metrics.judge_cost)
         ),
+        "paid_cost": total(each.paid for each in every),
+        "reused_calls": sum(each.reused_calls or 0 for each in metrics),
+        "stray_calls": sum(each.stray_calls or 0 for each in every),
+        "stray_cost": total(each.stray_cost for each in every),
     }
+
+
+def _saved(results: Results) -> dict[str, Any]:
+    runs = results.runs
+    if results.meta.status != SETTLED or not runs:
+        return {}
+    saved = max(0, (results.meta.planned_runs or 0) - len(runs))
+    paid = total(run.metrics.paid for run in runs)
+    return {"saved_runs": saved, "saved_cost": None if paid is None else paid / len(runs) * saved}
 
 
 def _whole(number: float | None) -> float | None:
@@ -155,9 +256,10 @@ def _repeats(scored: Mapping[str, list[bool]]) -> dict[str, Any]:
         return {}
     counts = repeated.values()
     k = min(runs for runs, _ in counts)
+    flaky = [name for name, (runs, passes) in repeated.items() if 0 < passes < runs]
     return {
         "k": k,
         "pass_at_k": mean([statistics.pass_at_k(runs, passes, k) for runs, passes in counts]),
         "pass_all_k": mean([statistics.pass_all_k(runs, passes, k) for runs, passes in counts]),
-        "flaky": sorted(name for name, (runs, passes) in repeated.items() if 0 < passes < runs),
+        "flaky": sorted(flaky, key=natural),
     }

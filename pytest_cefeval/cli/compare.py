@@ -21,8 +21,19 @@ markdown_option = click.option("--markdown", type=FILE, help="Write the Markdown
 
 @command()
 @click.argument("names", metavar="[BASELINE]... CANDIDATE", nargs=-1, required=True)
-@click.option("--fail-under", type=float, metavar="RATE", help="Exit 1 if the last scores less.")
+@click.option(
+    "--fail-under",
+    multiple=True,
+    metavar="[KEY=]VALUE",
+    help="Exit 1 if the last scores less: in all, or in one score. Repeatable.",
+)
 @click.option("--fail-on-regression", is_flag=True, help="Exit 1 if the verdict is worse.")
+@click.option(
+    "--rank/--trend",
+    "as_rivals",
+    default=None,
+    help="Read them as rivals, or as a history.  [default: rivals if their parameters differ]",
+)
 @html_option
 @markdown_option
 @workflow_option
@@ -30,45 +41,40 @@ markdown_option = click.option("--markdown", type=FILE, help="Write the Markdown
 def compare(
     call: Invocation,
     names: tuple[str, ...],
-    fail_under: float | None,
+    fail_under: tuple[str, ...],
     fail_on_regression: bool,
+    as_rivals: bool | None,
     html: Path | None,
     markdown: Path | None,
     **where: str | None,
 ) -> None:
-    """Say whether an experiment really beats another.
+    """Say whether an experiment really beats another, or which of several is best.
 
     Each is an id, `latest`, or a file from `export`. One alone is compared with the baseline
-    that it ran against, or else the stored one. Three or more give a trend, and the verdict is
-    the last against the first.
+    that it ran against, or else the stored one. Rivals get a leaderboard, and a history of three
+    or more gets a trend. The gates judge the last, against the first.
     """
-    from pytest_cefeval.analysis.gates import gate_failures
-    from pytest_cefeval.commands.compare import compared, overview
-    from pytest_cefeval.commands.publish import write_copies
+    from pytest_cefeval.analysis.gates import gate_failures, thresholds
+    from pytest_cefeval.commands.compare import Compared
+    from pytest_cefeval.commands.publish import write_files
     from pytest_cefeval.reports.markdown import add_to_step_summary
-    from pytest_cefeval.reports.terminal import Line, closing_summary, comparison_lines
-    from pytest_cefeval.reports.wording import alerts
+    from pytest_cefeval.reports.terminal import Line
 
-    if fail_under is not None and not 0 <= fail_under <= 1:
-        raise InputError(f"--fail-under takes a rate from 0 to 1, such as 0.9, not {fail_under:g}")
+    least = thresholds(fail_under)
     finder = finder_for(call, **where)
     series = finder.series(names)
     if len(series) == 1 and (stored := finder.baseline(series[0], None)):
         series.insert(0, stored)
-    if len(series) == 1 and fail_under is None and not fail_on_regression:
+    if len(series) == 1 and not least and not fail_on_regression:
         raise InputError(f"{series[0].meta.dataset} has no other baseline; name two experiments")
-    made = compared(series, with_page=html is not None)
-    results, comparison = made.results, made.comparison
-    write_copies([made], json_path=None, markdown_path=markdown, html_path=html)
-    add_to_step_summary(made.files["report.md"])
-    failed = gate_failures(results, comparison, fail_under, fail_on_regression)
-    if comparison:
-        data, lines = comparison.to_json(), comparison_lines(comparison) + alerts(results)
-    else:
-        data, lines = overview(results, None), closing_summary(results, None)
-    lines += [Line(f"report: {path}") for path in (html, markdown) if path]
+    made = Compared.of(series, as_rivals)
+    text = made.markdown()
+    write_files(({html: made.page()} if html else {}) | ({markdown: text} if markdown else {}))
+    add_to_step_summary(text)
+    failed = gate_failures(series[-1], made.comparison, least, fail_on_regression)
+    lines = made.lines() + [Line(f"report: {path}") for path in (html, markdown) if path]
     lines += [Line(f"GATE FAILED: {reason}", "bad") for reason in failed]
-    call.output({**data, "failedGates": failed}, lines)
+    call.output({**made.to_json(), "failedGates": failed}, lines)
     if failed:
         sys.exit(1)
 

@@ -3,23 +3,28 @@
 import json
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic.alias_generators import to_camel
-
-from pytest_cefeval.analysis.comparison import Comparison, compare_series
-from pytest_cefeval.analysis.leaderboard import leaderboard
-from pytest_cefeval.analysis.summary import outcome, summarize
+from pytest_cefeval.analysis.comparison import Comparison, compare_results, compare_series
+from pytest_cefeval.analysis.ranking import Leaderboard, are_rivals, rank
+from pytest_cefeval.analysis.runs import outcome
+from pytest_cefeval.analysis.summary import summarize
 from pytest_cefeval.commands.baselines import find_baseline, load_results
-from pytest_cefeval.commands.publish import Published
 from pytest_cefeval.datasets.api import AnyStore, opened_store
 from pytest_cefeval.datasets.migration import migration_hint
 from pytest_cefeval.errors import CefError, InputError, Problems
 from pytest_cefeval.names import name_problem, suggestion
 from pytest_cefeval.reports.html.pages import comparison_page, experiment_page
-from pytest_cefeval.reports.markdown import render_markdown
+from pytest_cefeval.reports.markdown import leaderboard_markdown, render_markdown
+from pytest_cefeval.reports.terminal import (
+    Line,
+    closing_summary,
+    comparison_lines,
+    leaderboard_lines,
+)
+from pytest_cefeval.reports.wording import alerts
 from pytest_cefeval.results.keys import SCOPE_ROOTS, experiment_prefix, scope_of
 from pytest_cefeval.results.records import Experiment, Results
 from pytest_cefeval.results.repository import (
@@ -193,8 +198,7 @@ def overview(results: Results, comparison: Comparison | None) -> dict[str, Any]:
         "comparison": comparison and comparison.to_json(),
     }
     if results.is_suite:
-        standings = map(asdict, leaderboard(results.runs))
-        data["leaderboard"] = [{to_camel(k): v for k, v in each.items()} for each in standings]
+        data["leaderboard"] = rank([results]).to_json()
     return data
 
 
@@ -210,13 +214,55 @@ def whole_runs(store: EvalStore, meta: Experiment, case_id: str) -> list[Any]:
     return [json.loads(stored[key]) for key in in_order]
 
 
-def compared(series: Sequence[Results], *, with_page: bool) -> Published:
-    """The last experiment with its comparison, if there are several, and their reports."""
-    results = series[-1]
-    comparison = compare_series(series) if len(series) > 1 else None
-    files = {"report.md": render_markdown(results, comparison)}
-    if with_page and comparison:
-        files["report.html"] = comparison_page(series, comparison)
-    elif with_page:
-        files["report.html"] = experiment_page(results, None, None)
-    return Published(results, comparison, files)
+@dataclass
+class Compared:
+    """What `cefeval compare` has to say of its experiments, in each form."""
+
+    series: Sequence[Results]
+    # The last against the first, unless there is only one.
+    comparison: Comparison | None
+    # If they are rivals, and not a history.
+    board: Leaderboard | None
+
+    @classmethod
+    def of(cls, series: Sequence[Results], as_rivals: bool | None = None) -> "Compared":
+        """Unless told, it works out whether they are rivals."""
+        if len(series) == 1:
+            return cls(series, None, None)
+        if are_rivals(series) if as_rivals is None else as_rivals:
+            return cls(series, compare_results(series[0], series[-1]), rank(series))
+        return cls(series, compare_series(series), None)
+
+    @property
+    def _is_pair(self) -> bool:
+        """Whether rivals are also a baseline and a candidate."""
+        return len(self.series) == 2 and bool(self.comparison and self.comparison.tested)
+
+    def to_json(self) -> dict[str, Any]:
+        """The comparison, with any leaderboard; of one experiment, its overview."""
+        if self.comparison is None:
+            return overview(self.series[-1], None)
+        ranked = {"leaderboard": self.board.to_json()} if self.board else {}
+        return self.comparison.to_json() | ranked
+
+    def lines(self) -> list[Line]:
+        """For a terminal."""
+        if self.comparison is None:
+            return closing_summary(self.series[-1], None)
+        if self.board is None:
+            return comparison_lines(self.comparison) + alerts(self.series[-1])
+        pair = [Line(""), *comparison_lines(self.comparison)] if self._is_pair else []
+        return leaderboard_lines(self.series, self.board) + pair
+
+    def markdown(self) -> bytes:
+        """For a pull request."""
+        parts = [leaderboard_markdown(self.series, self.board)] if self.board else []
+        if not self.board or self._is_pair:
+            parts.append(render_markdown(self.series[-1], self.comparison))
+        return b"\n".join(parts)
+
+    def page(self) -> bytes:
+        """One HTML file."""
+        if self.comparison is None:
+            return experiment_page(self.series[-1], None, None)
+        return comparison_page(self.series, self.comparison)

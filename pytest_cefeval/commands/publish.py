@@ -4,15 +4,19 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_cefeval.analysis.comparison import Comparison, compare_results
+from pytest_cefeval.analysis.ranking import Leaderboard, params_of, rank
+from pytest_cefeval.analysis.sequential import SETTLED, stopping_of
 from pytest_cefeval.analysis.summary import summarize
 from pytest_cefeval.clock import timestamp
 from pytest_cefeval.commands.baselines import find_baseline, with_cases
+from pytest_cefeval.commands.metrics import Metric, measure
 from pytest_cefeval.errors import InputError, Problems, StoreError
 from pytest_cefeval.reports.html.pages import experiment_page
 from pytest_cefeval.reports.junit import render_junit
-from pytest_cefeval.reports.markdown import render_markdown
+from pytest_cefeval.reports.markdown import leaderboard_markdown, render_markdown
 from pytest_cefeval.reports.rows import dataset_csv, suite_files
 from pytest_cefeval.results.keys import experiment_prefix, scope_of
 from pytest_cefeval.results.records import Experiment, Results, RunRecord, run_order
@@ -75,23 +79,30 @@ def close_experiment(
     unfinished: str = "partial",
     shard: str | None = None,
     fully_scored: bool = True,
+    metrics: Mapping[str, Metric] | None = None,
 ) -> Published:
     """Write the reports, then the meta. `complete` adds the cases and returns the baseline.
 
     Shards may close at the same moment, so each looks again after writing, and does it all over
     if another has moved on meanwhile: the last word is then always the whole one.
     """
-    prefix, published = experiment_prefix(meta), None
+    prefix = experiment_prefix(meta)
+    stopping = meta.stopping
+    published = None
     try:
         if shard:
             store.put(f"{prefix}shards/{shard}", b"")
         while True:
             closed_shards = store.list(prefix + "shards/") if shard else ()
             meta = read_meta(store, scope_of(meta), meta.id) or meta
+            meta.stopping = stopping
             meta.attempt = last_attempt(store, meta)
             results = _finished(read_results(store, meta, known), unfinished, fully_scored)
             seen = len(results.runs) + len(results.unreadable)
-            published = render(results, complete(results))
+            baseline = complete(results)
+            if metrics:
+                meta.summary = measure(store, results, metrics)
+            published = render(results, baseline)
             _write_reports(store, published)
             store.put(prefix + "meta.json", encode_meta(meta))
             if shard and store.list(prefix + "shards/") != closed_shards:
@@ -114,16 +125,55 @@ def count_runs(store: EvalStore, meta: Experiment) -> int:
 def _finished(results: Results, unfinished: str, fully_scored: bool) -> Results:
     meta = results.meta
     is_whole = len(results.runs) >= (meta.planned_runs or 0) and not results.unreadable
-    meta.status = "completed" if is_whole and fully_scored else unfinished
+    stopping = stopping_of(meta)
+    if is_whole and fully_scored:
+        meta.status = "completed"
+    elif stopping and stopping.verdict and fully_scored and not results.unreadable:
+        meta.status = SETTLED
+    else:
+        meta.status = unfinished
     meta.finished_at = timestamp()
     return results
 
 
+class Ranked(NamedTuple):
+    """Rival experiments, and their leaderboard."""
+
+    experiments: list[Results]
+    board: Leaderboard
+
+
+def leaderboards(published: Sequence[Published]) -> list[Ranked]:
+    """One for each dataset that ran on several variants."""
+    grids: dict[object, list[Results]] = {}
+    for each in published:
+        meta = each.results.meta
+        if params_of(meta):
+            grids.setdefault((scope_of(meta), meta.dataset, meta.subject), []).append(each.results)
+    return [Ranked(variants, rank(variants)) for variants in grids.values() if len(variants) > 1]
+
+
 def experiments_json(published: Sequence[Published]) -> dict[str, object]:
+    """What `--cef-json` holds. Several leaderboards follow one another, each with its leader."""
+    boards = [each.board for each in leaderboards(published)]
+    boards += [rank([each.results]) for each in published if each.results.is_suite]
     return {
         "experiments": [each.results.meta.model_dump(mode="json") for each in published],
         "comparisons": [each.comparison.to_json() for each in published if each.comparison],
+        **({"leaderboard": [row for each in boards for row in each.to_json()]} if boards else {}),
     }
+
+
+def session_markdown(published: Sequence[Published]) -> bytes:
+    """The leaderboards, then each experiment that is on none or has a baseline of its own."""
+    ranked = leaderboards(published)
+    listed = {id(results) for each in ranked for results in each.experiments}
+    reports = [
+        each.files["report.md"]
+        for each in published
+        if each.comparison or id(each.results) not in listed
+    ]
+    return b"\n".join([*(leaderboard_markdown(*each) for each in ranked), *reports])
 
 
 def write_copies(
@@ -133,17 +183,22 @@ def write_copies(
     markdown_path: Path | None,
     html_path: Path | None,
 ) -> None:
-    """With several experiments, the first page is `html_path` and each other is named after it."""
-    markdown = b"\n".join(each.files["report.md"] for each in published)
+    """Of several pages the first is `html_path`, and each other is named after it."""
     copies: dict[Path, bytes] = {}
     if json_path:
         copies[json_path] = json.dumps(experiments_json(published), indent=2).encode() + b"\n"
     if markdown_path and published:
-        copies[markdown_path] = markdown
+        copies[markdown_path] = session_markdown(published)
     if html_path:
-        for each in published:
-            beside = html_path.with_suffix(f".{each.results.meta.id}{html_path.suffix}")
-            copies[beside if html_path in copies else html_path] = each.files["report.html"]
+        pages = [(each.results.meta.id, each.files["report.html"]) for each in published]
+        for name, page in pages:
+            beside = html_path.with_suffix(f".{name}{html_path.suffix}")
+            copies[beside if html_path in copies else html_path] = page
+    write_files(copies)
+
+
+def write_files(copies: Mapping[Path, bytes]) -> None:
+    """Write all that can be written, then name those that could not."""
     problems = Problems()
     for path, data in copies.items():
         try:

@@ -17,25 +17,44 @@ def percent(rate: float | None) -> str:
     return "<0.1%" if shown == "0.0%" and rate > 0 else shown
 
 
-def score(value: float | None, is_suite: bool) -> str:
-    return f"{value:.3f}" if is_suite and value is not None else percent(value)
+def score(value: float | None, numeric: bool) -> str:
+    """A numeric score's mean, or else a pass rate."""
+    if not numeric or value is None:
+        return percent(value)
+    if abs(value) >= 1000:
+        return amount(value)
+    return f"{value:.3g}" if 1e-9 < abs(value) < 0.001 else f"{value:.3f}"
 
 
-def score_range(interval: Interval | None, is_suite: bool) -> str:
-    return " to ".join(score(end, is_suite) for end in interval) if interval else UNKNOWN
+def score_range(interval: Interval | None, numeric: bool) -> str:
+    """The two ends of an interval."""
+    return " to ".join(score(end, numeric) for end in interval) if interval else UNKNOWN
 
 
-def difference(delta: float | None, is_suite: bool = False) -> str:
-    """Signed, in percentage points for a dataset, with digits enough to tell it from zero."""
+def difference(delta: float | None, numeric: bool = False) -> str:
+    """Signed, in percentage points for a pass rate, with digits enough to tell it from zero."""
     if delta is None:
         return UNKNOWN
-    value, digits = (round(delta, 9), 3) if is_suite else (round(delta * 100, 7), 1)
+    value, digits = (round(delta, 9), 3) if numeric else (round(delta * 100, 7), 1)
     if not value:
         return "0"
+    if abs(value) >= 1000:
+        return f"{value:+,.0f}"
     return f"{value:+.{max(digits, -math.floor(math.log10(abs(value))))}f}"
 
 
+def difference_range(interval: Interval, numeric: bool) -> str:
+    """The two ends of a difference's interval."""
+    return " to ".join(difference(end, numeric) for end in interval)
+
+
+def gap(size: float, numeric: bool) -> str:
+    """The size of a difference, with its unit."""
+    return difference(abs(size), numeric).lstrip("+") + ("" if numeric else " points")
+
+
 def p_value(value: float) -> str:
+    """`p = 0.031`."""
     if value < 0.001:
         return "p < 0.001"
     # Cut, not rounded, so that 0.0498 does not read as 0.050.
@@ -43,12 +62,14 @@ def p_value(value: float) -> str:
 
 
 def amount(value: float | None) -> str:
+    """A count or a mean of counts."""
     if value is None:
         return UNKNOWN
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def money(dollars: float | None) -> str:
+    """With three digits even of a fraction of a cent."""
     if dollars is None:
         return UNKNOWN
     digits = max(2, 2 - math.floor(math.log10(dollars))) if 0 < dollars < 1 else 2
@@ -57,6 +78,7 @@ def money(dollars: float | None) -> str:
 
 
 def duration(milliseconds: float | None) -> str:
+    """In the unit that suits it."""
     if milliseconds is None:
         return UNKNOWN
     if milliseconds < 999.5:

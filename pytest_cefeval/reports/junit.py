@@ -6,11 +6,13 @@ import math
 
 from markupsafe import escape
 
+from pytest_cefeval.analysis.ranking import params_of
+from pytest_cefeval.analysis.runs import cell_composite, is_measured, outcome
 from pytest_cefeval.analysis.statistics import total
-from pytest_cefeval.analysis.summary import composite, outcome, summary_of
-from pytest_cefeval.reports.wording import describe_miss, run_name
+from pytest_cefeval.analysis.summary import summary_of
+from pytest_cefeval.reports.wording import alerts, describe_miss, run_name
 from pytest_cefeval.results.records import Results, RunRecord
-from pytest_cefeval.scoring.score import LIMIT_SCORER
+from pytest_cefeval.scoring.score import LIMIT_SCORER, Score
 from pytest_cefeval.text import one_line
 
 # GitLab refuses a file of 30 MB.
@@ -25,16 +27,16 @@ def score_properties(run: RunRecord) -> list[tuple[str, str]]:
     scores = run.scores
     if len(scores) > _MOST_SCORES:
         scores = sorted(scores, key=lambda score: score.passed is not False)[:_MOST_SCORES]
-    properties = [
-        (
-            _property_name(score.scorer, score.key),
-            _VERDICTS[score.passed] + ("" if score.value is None else f" {score.value:g}"),
-        )
-        for score in scores
-    ]
-    if run.cell is not None and (value := composite(run)) is not None:
-        properties.append(("composite", f"{value:g}"))
+    properties = [(_property_name(score.scorer, score.key), _shown(score)) for score in scores]
+    if run.cell is not None:
+        properties.append(("composite", f"{cell_composite(run):g}"))
     return properties
+
+
+def _shown(score: Score) -> str:
+    if score.value is None:
+        return _VERDICTS[score.passed]
+    return f"{'' if score.passed is None else _VERDICTS[score.passed]} {score.value:g}".lstrip()
 
 
 @functools.lru_cache(1024)
@@ -52,7 +54,7 @@ def render_junit(results: Results, most_bytes: int = MOST_BYTES) -> bytes:
         for name, run in zip(names, runs, strict=True)
     ]
     missed = {index: run for index, run in enumerate(runs) if outcome(run) is False}
-    errors = sum(run.status != "completed" for run in missed.values())
+    errors = sum(not is_measured(run) for run in missed.values())
     counts = (
         f'tests="{len(runs)}" failures="{len(missed) - errors}" errors="{errors}" '
         f'time="{_seconds(total([run.metrics.duration_ms for run in runs]))}"'
@@ -87,10 +89,16 @@ def _summary_properties(results: Results) -> str:
         "composite": summary.composite,
         "unscored": summary.unscored,
         "breaches": summary.breaches,
+        "faults": summary.faults,
         "cost": summary.total_cost,
+        "paidCost": summary.paid_cost,
+        **{f"param.{key}": value for key, value in params_of(meta).items()},
+        **{f"mean.{key}": field.mean for key, field in summary.fields.items()},
+        **{f"metric.{key}": value for key, value in summary.metrics.items()},
+        **{f"alert.{at}": line.text for at, line in enumerate(alerts(results), 1)},
     }
     return "".join(
-        f'<property name="{name}" value="{_attribute(str(value))}"/>\n'
+        f'<property name="{_attribute(name)}" value="{_attribute(str(value))}"/>\n'
         for name, value in properties.items()
         if value is not None
     )
@@ -110,7 +118,9 @@ def _run_properties(runs: list[RunRecord], names: list[str], room: int) -> bytes
 
 def _problem(run: RunRecord, room: int) -> str:
     element, kind = _ELEMENTS.get(run.status, ("error", run.status))
-    start = f'<{element} type="{"fault" if run.fault is not None else kind}"'
+    if run.fault is not None:
+        element, kind = "error", "fault"
+    start = f'<{element} type="{kind}"'
     text = describe_miss(run)
     message = text.partition("\n")[0]
     whole = f'{start} message="{_attribute(message)}">{escape(text)}</{element}>'

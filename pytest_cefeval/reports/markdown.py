@@ -2,12 +2,13 @@
 
 import os
 import re
+from collections.abc import Sequence
 
 from pytest_cefeval.analysis.comparison import Comparison
-from pytest_cefeval.analysis.leaderboard import leaderboard
+from pytest_cefeval.analysis.ranking import Leaderboard, rank
 from pytest_cefeval.analysis.summary import summary_of
 from pytest_cefeval.names import some_of
-from pytest_cefeval.reports import tables, wording
+from pytest_cefeval.reports import leaderboard, tables, wording
 from pytest_cefeval.reports.tables import Table
 from pytest_cefeval.reports.wording import facts
 from pytest_cefeval.results.records import Results
@@ -21,6 +22,7 @@ _STEP_SUMMARY_BYTES = 2**20
 
 
 def render_markdown(results: Results, comparison: Comparison | None) -> bytes:
+    """One experiment, and its verdict against the baseline."""
     meta, summary = results.meta, summary_of(results)
     listed = facts(meta, summary)
     title = f"{listed[0].label} {listed[0].value}"
@@ -32,22 +34,41 @@ def render_markdown(results: Results, comparison: Comparison | None) -> bytes:
         blocks.append(_text(" ".join(wording.verdict_sentences(comparison))))
         warnings += wording.comparison_warnings(comparison)
     blocks += [f"> {_code(line.text, 1200)}" for line in warnings]
-    blocks.append("\n".join(f"- {f.label}: **{_text(f.value)}**{_aside(f.detail)}" for f in listed))
+    blocks.append(
+        "\n".join(f"- {_text(f.label)}: **{_text(f.value)}**{_aside(f.detail)}" for f in listed)
+    )
+    if results.is_suite:
+        blocks += _ranking(rank([results]))
     drawn = []
     if comparison:
         for label, names, _ in wording.case_lists(comparison):
             shown = some_of([*map(_code, names[:_MOST_NAMES]), *names[_MOST_NAMES:]], _MOST_NAMES)
             blocks.append(f"**{label.capitalize()} ({len(names):,}):** {shown}")
-        drawn += [tables.trend_table(comparison, _MOST_ROWS)]
-        drawn += [tables.changes_table(comparison, _MOST_ROWS)]
-    if results.is_suite:
-        drawn.append(tables.leaderboard_table(leaderboard(results.runs), _MOST_ROWS))
-    drawn.append(tables.fields_table(summary, _MOST_ROWS))
+        drawn += tables.comparison_tables(comparison, _MOST_ROWS)
+    drawn += tables.summary_tables(meta, summary, _MOST_ROWS)
     drawn += tables.misses_tables(results, comparison, _MOST_MISSES)
-    blocks += [_table(table) for table in drawn if table.rows]
+    blocks += filter(None, map(_table, drawn))
     against = f", against {_code(comparison.baseline_id)}" if comparison else ""
     blocks.append(f"Experiment {_code(meta.id)}{against}")
     return ("\n\n".join(blocks) + "\n").encode()
+
+
+def leaderboard_markdown(experiments: Sequence[Results], board: Leaderboard) -> bytes:
+    """Rival experiments, ranked."""
+    blocks = [f"## {_text(leaderboard.leaderboard_title(experiments, board))}", *_ranking(board)]
+    blocks += [
+        f"> {_code(line.text, 1200)}" for line in leaderboard.leaderboard_alerts(experiments)
+    ]
+    ids = dict.fromkeys(each.experiment for each in board.standings)
+    blocks.append(f"Experiments {some_of(map(_code, ids), _MOST_ROWS)}")
+    return ("\n\n".join(blocks) + "\n").encode()
+
+
+def _ranking(board: Leaderboard) -> list[str]:
+    ranked = leaderboard.leaderboard_table(board, _MOST_ROWS)
+    grid = leaderboard.grid_table(board, _MOST_MISSES)
+    sentences = " ".join(map(_text, leaderboard.leaderboard_sentences(board)))
+    return list(filter(None, [_table(ranked), sentences, _table(grid)]))
 
 
 def add_to_step_summary(markdown: bytes) -> None:
@@ -63,9 +84,11 @@ def _aside(detail: str) -> str:
 
 
 def _table(table: Table) -> str:
+    if not table.rows:
+        return ""
     texts = table.text_columns
     rows = [
-        table.headers,
+        [_text(header) for header in table.headers],
         [":--" if column < texts else "--:" for column in range(len(table.headers))],
         *(
             [

@@ -8,7 +8,14 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from pytest_cefeval.analysis.summary import breaches, composite, outcome, score_names
+from pytest_cefeval.analysis.runs import (
+    ScoreId,
+    Scoresheet,
+    breaches,
+    natural,
+    outcome,
+    score_names,
+)
 from pytest_cefeval.results.records import CellRow, Results, RunRecord
 from pytest_cefeval.scoring.score import LIMIT_SCORER
 from pytest_cefeval.text import clip, printable
@@ -20,7 +27,7 @@ _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 _TRUTH = {True: "true", False: "false", None: ""}
 _DATASET_COLUMNS = (
     *("caseId", "repeat", "status", "pass", "durationMs", "tokens", "steps", "cost", "judgeCost"),
-    *("breaches", "error", "input", "expected", "output"),
+    *("breaches", "error", "input", "expected", "output", "fault", "tags"),
 )
 
 
@@ -30,6 +37,7 @@ def value_room(results: Results) -> int:
 
 
 def encode_json(value: Any) -> bytes:
+    """Compact, with null for NaN."""
     try:
         return to_json(value, inf_nan_mode="null")
     except PydanticSerializationError:  # A lone surrogate has no UTF-8; only an escape spells it.
@@ -37,14 +45,24 @@ def encode_json(value: Any) -> bytes:
 
 
 def dataset_csv(results: Results) -> bytes:
+    """Each score has a column for its verdicts, and a numeric one has a column for its values."""
+    sheet = Scoresheet.of(results.runs, results.cases)
     ids = {(s.scorer, s.key) for run in results.runs for s in run.scores}
     names = score_names(each for each in ids if each[0] != LIMIT_SCORER)
     shown = list(names)[:_MOST_SCORE_COLUMNS]
-    header = [*_DATASET_COLUMNS, *(_inert(f"score.{names[each]}") for each in shown)]
-    return _csv(header, _dataset_rows(results, {each: at for at, each in enumerate(shown)}))
+    judged = [each for each in shown if each in sheet.judged or each not in sheet.scales]
+    numeric = [each for each in shown if each in sheet.scales]
+    header = [
+        *_DATASET_COLUMNS,
+        *(_inert(f"score.{names[each]}") for each in judged),
+        *(_inert(f"value.{names[each]}") for each in numeric),
+    ]
+    return _csv(header, _dataset_rows(results, sheet, judged, numeric))
 
 
-def _dataset_rows(results: Results, columns: dict[tuple[str, str], int]) -> Iterator[list[Any]]:
+def _dataset_rows(
+    results: Results, sheet: Scoresheet, judged: Sequence[ScoreId], numeric: Sequence[ScoreId]
+) -> Iterator[list[Any]]:
     room = value_room(results)
 
     def text(value: Any) -> str:
@@ -52,12 +70,10 @@ def _dataset_rows(results: Results, columns: dict[tuple[str, str], int]) -> Iter
             return ""
         return _inert(clip(value if isinstance(value, str) else encode_json(value).decode(), room))
 
-    for run in results.runs:
+    for run in sorted(results.runs, key=lambda run: (run.repeat, natural(run.case_id))):
         case, metrics = results.cases.get(run.case_id), run.metrics
-        verdicts = [""] * len(columns)
-        for score in run.scores:
-            if (at := columns.get((score.scorer, score.key))) is not None:
-                verdicts[at] = _TRUTH[score.passed]
+        # As they are counted, so that a column's mean is the summary's.
+        scores = {(score.scorer, score.key): score for score in sheet.scores(run)}
         yield [
             _inert(run.case_id),
             run.repeat,
@@ -73,7 +89,10 @@ def _dataset_rows(results: Results, columns: dict[tuple[str, str], int]) -> Iter
             case and text(case.input),
             case and text(case.expected),
             text(run.output),
-            *verdicts,
+            text(run.fault),
+            case and text(", ".join(case.tags or ())),
+            *(_TRUTH[scores[each].passed] if each in scores else "" for each in judged),
+            *(scores[each].value if each in scores else "" for each in numeric),
         ]
 
 
@@ -104,7 +123,7 @@ def _lost_row(run: RunRecord, results: Results) -> CellRow:
         "cellId": f"{run.case_id}__r{run.repeat}",
         "rep": run.repeat,
         "status": "timeout" if run.status == "timeout" else "error",
-        "composite": composite(run) or 0,
+        "composite": 0,
         "errorMessage": run.error or run.fault,
     }
 

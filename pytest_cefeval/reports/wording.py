@@ -1,10 +1,15 @@
 """What every report says, in the same words: its sentences and its labelled figures."""
 
 import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from pytest_cefeval.analysis.comparison import Comparison
-from pytest_cefeval.analysis.summary import summary_of
+from pytest_cefeval.analysis.difference import Difference
+from pytest_cefeval.analysis.ranking import params_of, variant_name
+from pytest_cefeval.analysis.sequential import SETTLED
+from pytest_cefeval.analysis.summary import has_verdicts, headline, summary_of
 from pytest_cefeval.names import counted, some_of
 from pytest_cefeval.reports import figures
 from pytest_cefeval.results.records import Experiment, Results, RunRecord
@@ -13,19 +18,30 @@ from pytest_cefeval.scoring.explain import explain_misses
 from pytest_cefeval.text import clip, one_line, printable
 
 Tone = Literal["good", "bad", "warn", "bold"] | None
-VERDICT_TONES: dict[str | None, Tone] = {"better": "good", "worse": "bad"}
+# Which runs a figure counts, so that a page can lead to them. Empty is all; text ignores it.
+Selection = Mapping[str, str | Sequence[str]] | None
+ERRORED = ("error", "timeout")
+VERDICT_TONES: dict[str | None, Tone] = {"better": "good", "worse": "bad", "equivalent": "bold"}
 _TITLES = {
     "better": "Better than the baseline",
     "worse": "Worse than the baseline",
+    "equivalent": "Equivalent to the baseline",
     "inconclusive": "Inconclusive",
 }
-_TESTS = {"mcnemar": "exact McNemar test", "sign-flip": "sign-flip test"}
+_TESTS = {
+    "mcnemar": "exact McNemar test",
+    "sign-flip": "sign-flip test",
+    "sequential": "sequential test",
+}
 # Fewer changed cases than this cannot reach p < 0.05, even if all move the same way.
 _FEWEST_DECISIVE = 6
+_MOST_SENTENCES = 3
 _ERROR_WIDTH = 2000
 
 
 class Line(NamedTuple):
+    """A line of text, and how it is to be coloured."""
+
     text: str
     tone: Tone = None
 
@@ -36,14 +52,16 @@ def run_name(run: RunRecord, meta: Experiment) -> str:
 
 
 def what_ran(meta: Experiment) -> str:
+    """`triage v3 on support 1.4.0 (model=small)`."""
     dataset = meta.dataset + (f" v{meta.dataset_version}" if meta.dataset_version else "")
     subject = meta.subject or " ".join(filter(None, [meta.workflow_id, meta.workflow_version]))
-    return one_line(f"{dataset} on {subject}", 400)
+    variant = f" ({variant_name(params_of(meta))})" if params_of(meta) else ""
+    return one_line(f"{dataset} on {subject}{variant}", 400)
 
 
 def _what_went_wrong(run: RunRecord) -> str | None:
     if run.fault is not None:
-        return f"fault of the task or harness: {run.fault}"
+        return f"fault, not measured: {run.fault}"
     if run.status == "completed":
         return None
     label = "timed out" if run.status == "timeout" else "failed"
@@ -64,6 +82,7 @@ def describe_miss(run: RunRecord) -> str:
 
 
 def miss_in_one_line(run: RunRecord, most: int = 160) -> str:
+    """The first reason why the run missed."""
     if problem := _what_went_wrong(run):
         return one_line(problem.partition("\n")[0], most)
     lines = explain_misses(run.scores, most=1) or ["did not pass"]
@@ -71,56 +90,155 @@ def miss_in_one_line(run: RunRecord, most: int = 160) -> str:
     return clip(lines[0], most - len(others)) + others
 
 
-def alerts(results: Results) -> list[Line]:
+def alerts(results: Results, with_saving: bool = True) -> list[Line]:
     """What a reader must know before trusting the figures."""
     meta, summary = results.meta, summary_of(results)
     lines = []
-    if summary.runs and summary.errors == summary.runs:
-        first = miss_in_one_line(results.runs[0], 300)
-        text = f"EVERY RUN ERRORED ({summary.runs:,} of {summary.runs:,}). The first: {first}"
-        lines.append(Line(text, "bad"))
-    if meta.status != "completed":
+
+    def say(text: str, tone: Tone = "warn") -> None:
+        lines.append(Line(one_line(text, 1200), tone))
+
+    count = f"{summary.errors:,} of {summary.runs:,}"
+    if summary.runs and summary.errors == summary.runs and summary.faults < summary.runs:
+        say(
+            f"EVERY RUN ERRORED ({count}). The first: {miss_in_one_line(results.runs[0], 300)}",
+            "bad",
+        )
+    if summary.faults:
+        reason = next(iter(summary.fault_reasons), "")
+        say(
+            f"{summary.faults:,} of {counted(summary.runs, 'run')} could not be measured, so the "
+            "scores may be too low; a resume redoes these faults."
+            + (reason and f" The commonest reason: {reason}"),
+            "bad",
+        )
+    if meta.status == SETTLED:
+        lines += [saving(summary.runs, summary.saved_runs, summary.saved_cost)] * with_saving
+    elif meta.status != "completed":
         planned = f" of {meta.planned_runs:,}" if meta.planned_runs else ""
-        text = f"This experiment is {meta.status}: it has {summary.runs:,}{planned} runs."
-        lines.append(Line(one_line(text), "warn"))
+        say(f"This experiment is {meta.status}: it has {summary.runs:,}{planned} runs.")
     if results.unreadable:
-        text = f"{counted(len(results.unreadable), 'record')} could not be read or counted: "
         shown = some_of((one_line(message, 300) for message in results.unreadable), 3)
-        lines.append(Line(text + shown, "warn"))
+        say(f"{counted(len(results.unreadable), 'record')} could not be read or counted: {shown}")
+    if meta.mixed:
+        say("The code changed before a resume, so these runs mix more than one version of it.")
+    if meta.no_judge:
+        say("This ran with no judge: rubrics were not judged, and count in no score.")
+    if meta.settings.get("sandbox") is False:
+        say("Agents ran with no sandbox, so they could have read the answers or each other's work.")
+    if meta.reused_from or summary.reused_calls:
+        source = meta.reused_from or "an earlier experiment"
+        say(f"Reused {counted(summary.reused_calls, 'model call')} from {source}.", "bold")
+    if summary.stray_calls:
+        say(
+            f"{counted(summary.stray_calls, 'model call')} ({figures.money(summary.stray_cost)}) "
+            "came from threads that belong to no run, and count only in what was paid."
+        )
+    for name, why in summary.metric_errors.items():
+        say(f"The metric {name} {why}")
+    if meta.note:
+        say(f"Note: {meta.note}", "bold")
     return lines
 
 
+def saving(runs: int, saved_runs: int, saved_cost: float | None) -> Line:
+    """What stopping early saved."""
+    cost = f" and about {figures.money(saved_cost)}" if saved_cost else ""
+    return Line(
+        f"Stopped early, after {runs:,} of {runs + saved_runs:,} runs, which saved "
+        f"{counted(saved_runs, 'call')}{cost}. The intervals allow for that.",
+        "bold",
+    )
+
+
 def verdict_title(comparison: Comparison) -> Line:
+    """A few words. A trend that went up and down is not called inconclusive."""
+    steps = {point.verdict for point in comparison.trend}
+    if comparison.verdict == "inconclusive" and {"better", "worse"} <= steps:
+        return Line("Up and down", "warn")
     return Line(_TITLES[comparison.verdict], VERDICT_TONES.get(comparison.verdict, "warn"))
 
 
 def verdict_sentences(comparison: Comparison) -> list[str]:
     """What changed, then how sure that is."""
-    if comparison.delta_interval is None or comparison.p_value is None:
+    tested = comparison.tested
+    if not tested:
         return ["No case was scored with the same content on both sides, so nothing was compared."]
-    is_suite = comparison.measure == "composite"
-    was, now = (
-        figures.score(each, is_suite)
-        for each in (comparison.baseline_score, comparison.candidate_score)
+    unit = "case" if comparison.fixtures is None else "fixture"
+    # First what decided the verdict, and of several the headline.
+    tested.sort(
+        key=lambda each: (
+            each[1].verdict != comparison.verdict,
+            not each[1].hangs_on_faults,
+            not each[1].changed,
+            each[0] != comparison.measure,
+        )
     )
-    delta, low, high = (
-        figures.difference(each, is_suite)
-        for each in (comparison.delta, *comparison.delta_interval)
+    worth_saying = [
+        (name, each)
+        for name, each in tested[1:]
+        if name == comparison.measure or each.verdict in ("better", "worse")
+    ]
+    first, *others = (
+        _went(name, each, each is not comparison.accuracy, unit)
+        for name, each in [tested[0], *worth_saying][:_MOST_SENTENCES]
     )
-    unit, changed = "" if is_suite else " points", len(comparison.regressed + comparison.fixed)
-    if comparison.verdict != "inconclusive":
-        meaning = "Chance alone would rarely give a difference this large"
-    elif not changed:
-        meaning = "No case changed its score"
-    elif changed < _FEWEST_DECISIVE:
-        meaning = f"Only {counted(changed, 'case')} changed, too few to rule out chance"
-    else:
-        meaning = "Chance alone could well give a difference this large"
+    deciding = tested[0][1]
+    corrected = f", corrected for {len(tested)} scores" if len(tested) > 1 else ""
+    sentences = [
+        *_trend_sentences(comparison),
+        first,
+        f"{_meaning(comparison, deciding, unit)} "
+        f"({figures.p_value(deciding.p_value)}, {_TESTS[deciding.test]}{corrected}).",
+    ]
+    if deciding.more_cases:
+        more = counted(deciding.more_cases, f"more {unit}")
+        sentences.append(f"About {more} would settle a difference of this size.")
+    return sentences + others
+
+
+def _went(name: str, change: Difference, numeric: bool, unit: str) -> str:
+    was, now = (figures.score(each, numeric) for each in (change.baseline, change.candidate))
+    # A scorer's name keeps its spelling.
+    subject = name.capitalize() if not numeric or name == "composite" else f"The mean {name}"
+    return (
+        f"{subject} went from {was} to {now} on {counted(change.cases, f'shared {unit}')}: "
+        f"{figures.difference(change.delta, numeric)}{'' if numeric else ' points'} "
+        f"(95% interval {figures.difference_range(change.interval, numeric)})."
+    )
+
+
+def _meaning(comparison: Comparison, change: Difference, unit: str) -> str:
+    if change.verdict == "equivalent":
+        margin = figures.gap(comparison.margin or 0, change is not comparison.accuracy)
+        return f"Any difference is shown to be within {margin} either way"
+    if change.verdict != "inconclusive":
+        return "Chance alone would rarely give a difference this large"
+    if change.hangs_on_faults:
+        faults = counted(comparison.baseline_faults + comparison.candidate_faults, "fault")
+        return f"That does not hold with the {faults} counted against it"
+    if not change.changed:
+        if comparison.trend:
+            return f"Every {unit} ended where it began"
+        if comparison.regressed:
+            return "Gains and losses cancel out on every fixture"
+        return f"No {unit} changed its score"
+    if change.changed < _FEWEST_DECISIVE:
+        return f"Only {counted(change.changed, unit)} changed, too few to rule out chance"
+    return "Chance alone could well give a difference this large"
+
+
+def _trend_sentences(comparison: Comparison) -> list[str]:
+    if not comparison.trend:
+        return []
+    scores = [figures.score(point.score, comparison.numeric) for point in comparison.trend]
+    shown = scores if len(scores) <= 8 else [scores[0], "…", *scores[-6:]]
+    steps = Counter(point.verdict for point in comparison.trend[1:])
+    verdicts = ", ".join(f"{counted(count, 'step')} {verdict}" for verdict, count in steps.items())
+    course = f"{comparison.measure} was {', '.join(shown)}"
     return [
-        f"{comparison.measure.capitalize()} went from {was} to {now} on "
-        f"{counted(comparison.compared_on, 'shared case')}: {delta}{unit} "
-        f"(95% interval {low} to {high}).",
-        f"{meaning} ({figures.p_value(comparison.p_value)}, {_TESTS[comparison.test]}).",
+        f"Over {len(scores):,} experiments {course}: {verdicts}.",
+        "The rest sets the last against the first.",
     ]
 
 
@@ -130,10 +248,12 @@ def case_lists(comparison: Comparison) -> list[tuple[str, list[str], Tone]]:
     lists: list[tuple[str, list[str], Tone]] = [
         ("regressed", comparison.regressed, "bad"),
         ("fixed", comparison.fixed, "good"),
+        ("with a fault", comparison.faulted, "warn"),
         ("added, not compared", diff.added, None),
         ("removed, not compared", diff.removed, None),
         ("edited, not compared", diff.edited, None),
-        ("run on one side only", comparison.not_run, None),
+        # After an early stop that is most of the dataset, and no news.
+        ("run on one side only", comparison.not_run if comparison.margin is None else [], None),
         ("not scored on both sides", comparison.unjudged, None),
     ]
     return [each for each in lists if each[1]]
@@ -146,107 +266,122 @@ def some_names(names: list[str], width: int = 140) -> str:
 
 
 def comparison_warnings(comparison: Comparison) -> list[Line]:
+    """Reasons to doubt the verdict."""
     return [Line(one_line(f"Note: {warning}.", 400), "warn") for warning in comparison.warnings]
 
 
 class Fact(NamedTuple):
+    """A labelled figure at the top of a report."""
+
     label: str
     value: str
     detail: str = ""
     tone: Tone = None
+    runs: Selection = None
 
 
 def facts(meta: Experiment, summary: Summary) -> list[Fact]:
-    """The headline score first."""
+    """The headline score first. A figure that would say nothing is left out."""
     is_suite = meta.kind == "suite"
-    listed = [_composite(summary)] if is_suite else []
-    listed.append(_accuracy(summary, "passed" if is_suite else "accuracy"))
-    if summary.k:
-        listed += _repeats(summary)
-    listed += _agent_failures(summary) if is_suite else _errors(summary)
-    return listed + _usage(summary, is_suite)
+    listed = _scores(meta, summary) + _repeats(summary) + _problems(summary, is_suite)
+    listed += [
+        Fact(
+            one_line(name, 60), "none" if value is None else f"{value:,.4g}", "your metric", runs={}
+        )
+        for name, value in summary.metrics.items()
+    ]
+    return listed + _usage(summary, is_suite) + _costs(summary, is_suite)
 
 
-def _composite(summary: Summary) -> Fact:
-    if summary.composite is None:
-        return Fact("composite", "none", "no cell was graded")
-    interval = summary.composite_interval
-    shown = interval and f"95% interval {figures.score_range(interval, True)}"
-    return Fact("composite", figures.score(summary.composite, True), shown or "")
-
-
-def _accuracy(summary: Summary, label: str) -> Fact:
-    if summary.pass_rate is None:
-        return Fact(label, "none", "no run was scored")
-    detail = (
-        f"{summary.passed:,} of {counted(summary.passed + summary.failed, 'run')} passed; "
-        f"95% interval {figures.score_range(summary.pass_rate_interval, False)}"
-    )
+def _scores(meta: Experiment, summary: Summary) -> list[Fact]:
+    name, numeric, score, interval = headline(meta, summary)
+    listed = []
+    if numeric:
+        label = one_line(name, 60)
+        detail = f"mean; 95% interval {figures.score_range(interval, True)}" if interval else "mean"
+        if score is None:
+            listed.append(Fact(label, "none", "no cell was graded"))
+        else:
+            listed.append(Fact(label, figures.score(score, True), detail, runs={"scored": name}))
+    judged_something = any(field.rate is not None for field in summary.fields.values())
+    if has_verdicts(summary) and (judged_something or not numeric):
+        detail = (
+            f"{summary.passed:,} of {counted(summary.passed + summary.failed, 'run')} passed; "
+            f"95% interval {figures.score_range(summary.pass_rate_interval, False)}"
+        )
+        rate = figures.percent(summary.pass_rate)
+        listed.append(Fact("accuracy", rate, detail, runs={"outcome": "passed"}))
+    elif not numeric:
+        listed.append(Fact("accuracy", "none", "no run was scored"))
     if summary.unscored:
-        detail += f"; {summary.unscored:,} unscored"
-    return Fact(label, figures.percent(summary.pass_rate), detail)
+        why = "neither passed nor failed, as nothing gave a verdict"
+        listed.append(Fact("unscored", f"{summary.unscored:,}", why, runs={"outcome": "unscored"}))
+    return listed
 
 
 def _repeats(summary: Summary) -> list[Fact]:
     k, flaky = summary.k, summary.flaky
+    if not k:
+        return []
     return [
         Fact(f"pass@{k}", figures.percent(summary.pass_at_k), f"at least one of {k} runs passes"),
         Fact(f"pass^{k}", figures.percent(summary.pass_all_k), f"all {k} runs pass"),
-        _count("flaky", len(flaky), some_names(flaky, 60), "warn"),
+        _count("flaky cases", len(flaky), some_names(flaky, 60), "warn", {"flag": "flaky"}),
     ]
 
 
-def _count(label: str, count: int, detail: str, tone: Tone) -> Fact:
-    return Fact(label, f"{count:,}", detail, tone) if count else Fact(label, "0")
+def _count(label: str, count: int, detail: str, tone: Tone, runs: Selection) -> Fact:
+    return Fact(label, f"{count:,}", detail, tone, runs) if count else Fact(label, "0")
 
 
-def _kinds_of_error(count: int, timeouts: int) -> str:
-    kinds = {"failed": count - timeouts, "timed out": timeouts}
-    return ", ".join(f"{number:,} {kind}" for kind, number in kinds.items() if number > 0)
-
-
-def _errors(summary: Summary) -> list[Fact]:
-    return [
-        _count("errors", summary.errors, _kinds_of_error(summary.errors, summary.timeouts), "bad"),
-        _count("breaches", summary.breaches, "of limits, which fail no case", "warn"),
-    ]
-
-
-def _agent_failures(summary: Summary) -> list[Fact]:
-    failures = max(0, summary.errors - summary.faults)
-    detail = "of the task or harness, not the agent; left out of every composite"
-    return [
-        _count("agent failures", failures, _kinds_of_error(failures, summary.timeouts), "bad"),
-        _count("faults", summary.faults, detail, "warn"),
-    ]
+def _problems(summary: Summary, is_suite: bool) -> list[Fact]:
+    errors = max(0, summary.errors - summary.faults)
+    kinds = {"failed": errors - summary.timeouts, "timed out": summary.timeouts}
+    detail = ", ".join(f"{number:,} {kind}" for kind, number in kinds.items() if number > 0)
+    label = "agent errors" if is_suite else "errors"
+    listed = [_count(label, errors, detail, "bad", {"outcome": ERRORED})]
+    if summary.faults:
+        why = (
+            f"not measured, and not the {'agent' if is_suite else 'target'}'s doing; each scores 0"
+        )
+        listed.append(_count("faults", summary.faults, why, "warn", {"outcome": "fault"}))
+    if summary.breaches:
+        why = "of limits, which fail no case"
+        listed.append(_count("breaches", summary.breaches, why, "warn", {"flag": "breach"}))
+    return listed
 
 
 def _usage(summary: Summary, is_suite: bool) -> list[Fact]:
-    silent, no_cost = "not reported", "unpriced" if is_suite else "not reported"
-    slow = [figures.duration(each) for each in (summary.latency_p95_ms, summary.latency_max_ms)]
-    label = "wall time" if is_suite else "latency"
-    listed = [
-        Fact(label, silent)
-        if summary.latency_p50_ms is None
-        else Fact(
-            label, figures.duration(summary.latency_p50_ms), "median; p95 {}, max {}".format(*slow)
-        ),
-        Fact("tokens", silent)
-        if summary.total_tokens is None
-        else Fact("tokens", figures.amount(summary.total_tokens), "in all"),
-    ]
+    listed = []
+    if summary.latency_p50_ms is not None:
+        median, p95, most = map(
+            figures.duration,
+            (summary.latency_p50_ms, summary.latency_p95_ms, summary.latency_max_ms),
+        )
+        label = "wall time" if is_suite else "latency"
+        listed.append(Fact(label, median, f"median; p95 {p95}, max {most}"))
+    if summary.total_tokens is not None:
+        listed.append(Fact("tokens", figures.amount(summary.total_tokens), "in all"))
+    return listed
+
+
+def _costs(summary: Summary, is_suite: bool) -> list[Fact]:
+    no_cost = "unpriced" if is_suite else "not reported"
     if summary.total_cost is None:
-        listed.append(Fact("cost", no_cost))
+        listed = [Fact("cost", no_cost)]
     elif summary.runs_without_cost:
         detail = f"at least; {no_cost} for {counted(summary.runs_without_cost, 'run')}"
-        listed.append(Fact("cost", figures.money(summary.total_cost), detail))
+        listed = [Fact("cost", figures.money(summary.total_cost), detail)]
     else:
         detail = f"{figures.money(summary.total_cost / summary.runs)} per run"
-        listed.append(Fact("cost", figures.money(summary.total_cost), detail))
+        listed = [Fact("cost", figures.money(summary.total_cost), detail)]
     if summary.judge_cost is not None:
         listed.append(Fact("judge cost", figures.money(summary.judge_cost), "on top of the cost"))
     if summary.superseded_runs:
         cost = summary.superseded_cost
         detail = f"on top, for {counted(summary.superseded_runs, 'run')} redone or cut short"
         listed.append(Fact("superseded", no_cost if cost is None else figures.money(cost), detail))
+    paid = figures.money(summary.paid_cost)
+    if summary.paid_cost is not None and paid != figures.money(summary.total_cost):
+        listed.append(Fact("paid", paid, "all that this experiment really spent"))
     return listed

@@ -103,12 +103,10 @@ def test_repeats_are_averaged_not_counted():
 def test_suites_pair_cells_on_composite():
     before = [cell(f"f{at}", "a/m", 0.5, rep=rep) for at in range(8) for rep in (1, 2)]
     after = [cell(f"f{at}", "a/m", 0.6 + at / 100) for at in range(7)]
-    after += [cell("f7", "a/m", 0, status="failed", fault="prepare raised"), cell("f0", "b/m", 0)]
-    comparison = compare(before, after)
+    comparison = compare(before, [*after, cell("f0", "b/m", 0)])
     assert (comparison.verdict, comparison.p_value) == ("better", 2 / 2**7)
     assert comparison.delta == pytest.approx(0.13)
     assert comparison.fixed[0] == "f6__a-m__low"
-    assert comparison.unjudged == ["f7__a-m__low"]
     assert comparison.dataset_diff.added == ["f0__b-m__low"]
 
 

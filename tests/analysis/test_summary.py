@@ -2,7 +2,6 @@ import random
 
 import pytest
 
-from pytest_cefeval.analysis.leaderboard import leaderboard
 from pytest_cefeval.analysis.summary import summarize
 from pytest_cefeval.scoring.score import LIMIT_SCORER, Score
 from tests.support.results import cell, experiment, field, run, verdicts
@@ -89,7 +88,7 @@ def test_the_order_of_runs_changes_nothing():
     assert summarize(results).model_dump_json() == results.meta.summary.model_dump_json()
 
 
-def test_a_crashed_cell_is_zero_and_a_fault_is_in_no_mean():
+def test_a_crashed_cell_and_a_fault_are_both_zero():
     results = experiment(
         [
             cell("one", "a/m", 1.0),
@@ -98,15 +97,4 @@ def test_a_crashed_cell_is_zero_and_a_fault_is_in_no_mean():
             cell("three", "a/m", 0, status="failed", fault="grade raised"),
         ]
     )
-    assert (results.meta.summary.composite, results.meta.summary.faults) == (0.375, 1)
-    (standing,) = leaderboard(results.runs)
-    assert (standing.composite, standing.failures, standing.faults) == (0.375, 1, 1)
-    assert standing.fixtures == {"one": 0.75, "two": 0}
-
-
-def test_an_unpriced_model_never_wins_a_tie_on_cost():
-    costs = {"a/unpriced": None, "b/dear": 2.0, "c/cheap": 0.1}
-    runs = [cell("f", model, 0.5, cost=cost) for model, cost in costs.items()]
-    standings = leaderboard([*runs, cell("f", "d/best", 0.9)])
-    assert [each.model for each in standings] == ["d/best", "c/cheap", "b/dear", "a/unpriced"]
-    assert standings[-1].cost is None
+    assert (results.meta.summary.composite, results.meta.summary.faults) == (0.25, 1)

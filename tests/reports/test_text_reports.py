@@ -76,7 +76,7 @@ def test_the_closing_summary():
         "cost $0.50 at least; not reported for 1 run",
         "judge cost $0.01 on top of the cost",
         "superseded $3.00 on top, for 1 run redone or cut short",
-        "label 50.0% 1 1 0",
+        "label 33.3% 1 2",
         'wrong label: expected "a", got "b"',
         "slow timed out after 2 s",
         "experiment exp-1",
@@ -87,7 +87,7 @@ def test_many_misses_give_a_short_list_with_regressions_first():
     lines = summary_lines(verdicts("f" * 5000), verdicts("f" * 4999 + "p", "old"))
     assert len(lines) < 40
     assert lines[lines.index("misses (5,000) why") + 1].startswith("c4999 ")
-    assert "and 4,990 more" in lines
+    assert "and 4,990 more cases" in lines
 
 
 def test_a_cut_value_is_not_explained_as_if_it_were_whole():
@@ -120,10 +120,10 @@ def test_the_leaderboard_keeps_faults_and_unpriced_apart():
         cell("g", "b/local", 0, status="failed", fault="grade raised"),
     ]
     text = "\n".join(summary_lines(experiment(runs)))
-    assert re.search(r"b/local low 1.000 .* 1/2 0 1 1 s 100 unpriced\na/paid low 0.250", text)
-    assert " 1/2 1 0 1 s* 100 $0.25\n" in text
-    assert "agent failures (1) why\ng__a-paid__low failed: exit 3" in text
-    assert "faults (1) why\ng__b-local__low fault of the task or harness: grade raised" in text
+    assert re.search(r"1 b/local .low. 0.500 .* leader 2 0 1 1 s 100 unpriced\n2 a/paid", text)
+    assert " inconclusive 2 1 0 1 s* 100 $0.25\n" in text
+    assert "agent errors (1) why\ng__a-paid__low failed: exit 3" in text
+    assert "faults (1) why\ng__b-local__low fault, not measured: grade raised" in text
 
 
 @hostile

@@ -18,16 +18,22 @@ def field(key, passed, **more):
     return Score(passed, scorer=FIELD_SCORER, key=key, **more)
 
 
+def number(key, value):
+    """A scorer's number, with a verdict if it lies from 0 to 1."""
+    return Score(value >= 0.5 if 0 <= value <= 1 else None, key=key, value=value)
+
+
 def run(case_id, *scores, repeat=1, ms=10.0, tokens=None, cost=None, judge_cost=None, **more):
     """A bare True or False stands for the score of a field named `label`."""
     scores = [field("label", s) if isinstance(s, bool) else s for s in scores]
     more = {"status": "completed", "case_sha256": f"sha-{case_id}", **more}
-    more.setdefault("passed", more["status"] == "completed" and verdict(scores))
+    measured = more["status"] == "completed" and "fault" not in more
+    more.setdefault("passed", measured and verdict(scores))
     metrics = RunMetrics(ms, tokens, None, cost, judge_cost)
     return RunRecord(case_id=case_id, repeat=repeat, scores=scores, metrics=metrics, **more)
 
 
-def cell(fixture, model, composite, *, rep=1, contended=False, cost=None, ms=1000.0, **more):
+def cell(fixture, model, composite, *scores, rep=1, contended=False, cost=None, ms=1000.0, **more):
     status = more.get("status", "completed")
     row = {
         "fixture": fixture,
@@ -43,9 +49,9 @@ def cell(fixture, model, composite, *, rep=1, contended=False, cost=None, ms=100
         **more.pop("metrics", {}),
     }
     more.setdefault("output", {"metrics": {}, "composite": composite, "commits": ["abc fix: it"]})
-    more.setdefault("passed", status == "completed")
+    more.setdefault("case_sha256", f"sha-{fixture}")
     case_id = f"{fixture}__{model.replace('/', '-')}__low"
-    return run(case_id, repeat=rep, cost=cost, ms=ms, tokens=100, cell=row, **more)
+    return run(case_id, *scores, repeat=rep, cost=cost, ms=ms, tokens=100, cell=row, **more)
 
 
 def experiment(runs, experiment_id="exp", cases=(), superseded=(), **meta):
@@ -65,12 +71,11 @@ def experiment(runs, experiment_id="exp", cases=(), superseded=(), **meta):
 
 
 def verdicts(letters, experiment_id="exp", **meta):
-    """One case for each letter: p passed, f failed, u unscored, e errored."""
-    made = {"p": (True,), "f": (False,)}
+    """One case for each letter: p passed, f failed, u unscored, e errored, x a judge's fault."""
+    scores = {"p": [True], "f": [False], "x": [True]}
+    endings = {"e": {"status": "failed", "error": "boom"}, "x": {"fault": "the judge said 401"}}
     runs = [
-        run(f"c{at:02}", status="failed", error="boom")
-        if letter == "e"
-        else run(f"c{at:02}", *made.get(letter, ()))
+        run(f"c{at:02}", *scores.get(letter, ()), **endings.get(letter, {}))
         for at, letter in enumerate(letters)
     ]
     return experiment(runs, experiment_id, **meta)

@@ -1,0 +1,299 @@
+"""The leaderboard: a dataset's variants, or a suite's contestants, each against the leader."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pytest_cefeval.analysis.comparison import require_one_kind
+from pytest_cefeval.analysis.difference import Difference, Method, Pair, difference
+from pytest_cefeval.analysis.pairing import same_content
+from pytest_cefeval.analysis.runs import (
+    ACCURACY,
+    UNIT_SCALE,
+    Reading,
+    ScoreId,
+    Scoresheet,
+    contestant_of,
+    natural,
+    state,
+    unit_of,
+)
+from pytest_cefeval.analysis.sequential import SETTLED, Stopping, Verdict, evidence, stopping_of
+from pytest_cefeval.analysis.statistics import Interval, mean, percentile, reported, total
+from pytest_cefeval.analysis.summary import estimate
+from pytest_cefeval.cases import Case
+from pytest_cefeval.results.records import Experiment, Results, RunRecord
+from pytest_cefeval.text import preview
+
+
+@dataclass(kw_only=True)
+class Standing:
+    """One variant's or contestant's row."""
+
+    name: str
+    experiment: str
+    params: dict[str, Any]
+    # A suite's name for it; None for a variant.
+    contestant: str | None
+    score: float | None
+    interval: Interval | None
+    # The score on each case or fixture.
+    scores: dict[str, float]
+    records: list[RunRecord]
+    # How many of its runs ended in each `State`.
+    states: Counter[str]
+    # A median, and means for one run. None if not reported, as for an unpriced model.
+    latency_ms: float | None
+    tokens: float | None
+    cost: float | None
+    total_cost: float | None
+    contended: bool
+    # Whether --cef-stop-early gave it up as worse.
+    dropped: bool
+    # Its score minus that of `against`: the leader, or whichever led when it was dropped.
+    difference: Difference | None = None
+    against: str | None = None
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """None for the leader."""
+        if self.against is None:
+            return None
+        return self.difference.verdict if self.difference else "inconclusive"
+
+    def to_json(self) -> dict[str, Any]:
+        """One item of `leaderboard` in `--cef-json`."""
+        versus = self.difference
+        return {
+            "name": self.name,
+            "experiment": self.experiment,
+            "params": self.params,
+            "score": self.score,
+            "interval": self.interval,
+            "cost": self.cost,
+            "verdict": self.verdict,
+            "delta": versus and versus.delta,
+            "deltaInterval": versus and versus.interval,
+            "pValue": versus and versus.p_value,
+            "moreCases": versus and versus.more_cases,
+            "dropped": self.dropped,
+            "totalCost": self.total_cost,
+            "latencyP50Ms": self.latency_ms,
+            "tokens": self.tokens,
+            "runs": len(self.records),
+            "passed": self.states["passed"],
+            "failures": self.states["error"] + self.states["timeout"],
+            "faults": self.states["fault"],
+            **({} if self.contestant is None else {**self.params, "fixtures": self.scores}),
+        }
+
+
+class GridRow(NamedTuple):
+    """One case or fixture, with each standing's score on it."""
+
+    unit: str
+    scores: list[float | None]
+
+    @property
+    def spread(self) -> float:
+        """How far the rivals disagree."""
+        known = reported(self.scores)
+        return round(max(known) - min(known), 9)
+
+
+@dataclass
+class Leaderboard:
+    """Rivals ranked on one measure, the best first."""
+
+    measure: str
+    numeric: bool
+    # What counts once as evidence: "case" or "fixture".
+    unit: str
+    standings: list[Standing]
+    margin: float | None
+    cases: Mapping[str, Case]
+
+    @property
+    def thrifty(self) -> Standing | None:
+        """The cheapest of those with a price that are not shown to be worse than the leader."""
+        holding = [
+            each
+            for each in self.standings
+            if each.against is None or (each.difference and each.verdict != "worse")
+        ]
+        priced = [each for each in holding if each.cost is not None]
+        return min(priced, key=lambda each: each.cost or 0, default=None)
+
+    def grid(self) -> list[GridRow]:
+        """Every case or fixture; those on which the rivals disagree most come first."""
+        units = sorted({unit for each in self.standings for unit in each.scores}, key=natural)
+        rows = [GridRow(unit, [each.scores.get(unit) for each in self.standings]) for unit in units]
+        return sorted(rows, key=lambda row: -row.spread)
+
+    def to_json(self) -> list[dict[str, Any]]:
+        """`leaderboard` in `--cef-json`."""
+        return [each.to_json() for each in self.standings]
+
+
+def variant_name(params: Mapping[str, Any]) -> str:
+    """`model=small, prompt=terse`."""
+    return ", ".join(
+        f"{key}={value if isinstance(value, str) else preview(value)}"
+        for key, value in params.items()
+    )
+
+
+def params_of(meta: Experiment) -> dict[str, Any]:
+    return getattr(meta, "params", None) or {}
+
+
+def are_rivals(experiments: Sequence[Results]) -> bool:
+    """Whether they are different things to choose among, and not one thing's history."""
+    identities: list[object] = []
+    for each in experiments:
+        meta = each.meta
+        if each.is_suite:
+            identities += {contestant_of(run) for run in each.runs}
+        else:
+            params = variant_name(dict(sorted(params_of(meta).items())))
+            identities.append((meta.workflow_id, meta.subject, params))
+    return len(experiments) > 1 and len(set(identities)) == len(identities) > 1
+
+
+def pairs_among(rivals: int) -> int:
+    """How many tests a leaderboard is corrected for.
+
+    Not one for each trailing rival, but one for every pair: the leader was picked from the same
+    data, so any pair might have been the one that is reported.
+    """
+    return max(1, math.comb(rivals, 2))
+
+
+@dataclass
+class _Rival:
+    name: str
+    results: Results
+    records: list[RunRecord]
+
+
+def rank(experiments: Sequence[Results]) -> Leaderboard:
+    """Of equal scores the cheaper leads, and an unpriced one comes last."""
+    require_one_kind(experiments)
+    is_suite = experiments[0].is_suite
+    rivals = list(_contestants(experiments) if is_suite else _variants(experiments))
+    stoppings = [each for one in experiments if (each := stopping_of(one.meta))]
+    race = stoppings[0] if stoppings else Stopping()
+    sheet = Scoresheet.of((run for each in experiments for run in each.runs), experiments[0].cases)
+    measure = race.measure or sheet.headline(is_suite)
+    entries = sorted((_Entry(each, sheet, measure) for each in rivals), key=_Entry.order)
+    by_id = {each.results.meta.id: each for each in entries}
+    tests = pairs_among(max(len(entries), race.variants))
+    for entry in entries[1:]:
+        opponent = by_id.get(entry.dropped_by or "", entries[0])
+        entry.standing.against = opponent.standing.name
+        if pairs := entry.pairs_with(opponent):
+            method = Method.between(opponent.results.meta, entry.results.meta, tests)
+            scale = sheet.scales.get(measure, UNIT_SCALE)
+            entry.standing.difference = difference(pairs, method, scale)
+    return Leaderboard(
+        measure=measure[1],
+        numeric=measure != ACCURACY,
+        unit="fixture" if is_suite else "case",
+        standings=[each.standing for each in entries],
+        margin=race.margin if stoppings else None,
+        cases=sheet.cases,
+    )
+
+
+def _variants(experiments: Sequence[Results]) -> Iterator[_Rival]:
+    """Each is named by the first of these that tells them all apart."""
+    namings: list[Callable[[Experiment], str | None]] = [
+        lambda meta: variant_name(params_of(meta)),
+        lambda meta: meta.subject,
+        lambda meta: meta.workflow_id,
+        lambda meta: meta.workflow_version,
+    ]
+    names = [each.meta.id for each in experiments]
+    for naming in reversed(namings):
+        tried = [name for each in experiments if (name := naming(each.meta))]
+        if len(set(tried)) == len(experiments):
+            names = tried
+    return (_Rival(name, each, each.runs) for name, each in zip(names, experiments, strict=True))
+
+
+def _contestants(experiments: Sequence[Results]) -> Iterator[_Rival]:
+    grouped = defaultdict(list)
+    for at, each in enumerate(experiments):
+        for run in each.runs:
+            grouped[contestant_of(run), at].append(run)
+    uses = Counter(name for name, _ in grouped)
+    for (name, at), runs in grouped.items():
+        results = experiments[at]
+        yield _Rival(name if uses[name] == 1 else f"{name} in {results.meta.id}", results, runs)
+
+
+class _Entry:
+    """A rival's standing, and what it is tested on."""
+
+    def __init__(self, rival: _Rival, sheet: Scoresheet, measure: ScoreId) -> None:
+        self.results = rival.results
+        meta, runs = rival.results.meta, rival.records
+        units = defaultdict(list)
+        for run in runs:
+            units[unit_of(run)].append(run)
+        readings = {
+            unit: reading
+            for unit, own in units.items()
+            if (reading := sheet.measures(own).get(measure))
+        }
+        counted = {run.case_id for run in evidence(rival.results)}
+        self._evidence: dict[str, tuple[RunRecord, Reading]] = {
+            unit: (units[unit][0], reading)
+            for unit, reading in readings.items()
+            if units[unit][0].case_id in counted
+        }
+        stopping = stopping_of(meta) or Stopping()
+        dropped = meta.status == SETTLED and stopping.variants > 1 and stopping.verdict == "worse"
+        self.dropped_by = stopping.against if dropped else None
+
+        scores = {unit: reading.value for unit, reading in readings.items()}
+        score, interval = estimate(meta, scores)
+        row = runs[0].cell or {} if runs else {}
+        setup: dict[str, Any] = {
+            key: row[key] for key in ("contestant", "agent", "model", "thinking") if key in row
+        }
+        # A fault's time and cost say nothing about the rival.
+        sound = [run.metrics for run in runs if run.fault is None]
+        self.standing = Standing(
+            name=rival.name,
+            experiment=meta.id,
+            params=setup or params_of(meta),
+            contestant=contestant_of(runs[0]) if rival.results.is_suite else None,
+            score=score,
+            interval=interval,
+            scores=scores,
+            records=runs,
+            states=Counter(map(state, runs)),
+            latency_ms=percentile(sorted(reported(each.duration_ms for each in sound)), 0.5),
+            tokens=mean(reported(each.tokens for each in sound)),
+            cost=mean(reported(each.cost for each in sound)),
+            total_cost=total(run.metrics.cost for run in runs),
+            contended=any(run.cell and run.cell.get("contended") for run in runs),
+            dropped=dropped,
+        )
+
+    def order(self) -> tuple[Any, ...]:
+        own = self.standing
+        score = round(own.score or 0, 9)
+        return own.dropped, own.score is None, -score, own.cost is None, own.cost, natural(own.name)
+
+    def pairs_with(self, opponent: "_Entry") -> list[Pair]:
+        pairs = []
+        for unit, (run, reading) in self._evidence.items():
+            if unit in opponent._evidence:
+                other_run, other = opponent._evidence[unit]
+                if same_content(opponent.results, self.results, other_run, run):
+                    pairs.append(Pair.of(other, reading))
+        return pairs

@@ -1,0 +1,206 @@
+"""A leaderboard in words and tables, alike for a dataset's variants and a suite's contestants."""
+
+from collections.abc import Sequence
+
+from pytest_cefeval.analysis.ranking import Leaderboard, Standing
+from pytest_cefeval.analysis.sequential import SETTLED
+from pytest_cefeval.analysis.statistics import total
+from pytest_cefeval.analysis.summary import summary_of
+from pytest_cefeval.names import counted, some_of
+from pytest_cefeval.reports import figures, tables, wording
+from pytest_cefeval.reports.tables import BLANK, Cell, Table, count_cell, name_cell, row
+from pytest_cefeval.reports.wording import ERRORED, Line, Selection, Tone
+from pytest_cefeval.results.records import Results
+from pytest_cefeval.text import one_line
+
+_MOST_COLUMNS = 12
+# Each run is in exactly one of these columns.
+_COUNTS: dict[str, tuple[Tone, Sequence[str]]] = {
+    "passed": (None, ["passed"]),
+    "missed": ("bad", ["missed"]),
+    "unscored": (None, ["unscored"]),
+    "errors": ("bad", ERRORED),
+    "faults": ("warn", ["fault"]),
+}
+
+
+def leaderboard_title(experiments: Sequence[Results], board: Leaderboard) -> str:
+    """`triage v3: 6 variants`."""
+    meta = experiments[0].meta
+    rivals = "contestant" if experiments[0].is_suite else "variant"
+    datasets = some_of(dict.fromkeys(each.meta.dataset for each in experiments), 3)
+    versions = {(each.meta.dataset, each.meta.dataset_version) for each in experiments}
+    version = f" v{meta.dataset_version}" if meta.dataset_version and len(versions) == 1 else ""
+    return one_line(f"{datasets}{version}: {counted(len(board.standings), rivals)}", 400)
+
+
+def _own_runs(standing: Standing) -> dict[str, str]:
+    contestant = {} if standing.contestant is None else {"contestant": standing.contestant}
+    return {"experiment": standing.experiment, **contestant}
+
+
+def leaderboard_table(board: Leaderboard, most: int) -> Table:
+    """A row for each rival, the best first."""
+    shown = board.standings[:most]
+    is_suite = board.unit == "fixture"
+    # Of variants, `passed` and `missed` would only repeat the score.
+    is_judged = is_suite and any(each.states["passed"] + each.states["missed"] for each in shown)
+    counts = {
+        label: (tone, states)
+        for label, (tone, states) in _COUNTS.items()
+        if (is_judged or label in ("errors", "faults"))
+        and any(each.states[one] for each in shown for one in states)
+    }
+    priced = is_suite or any(each.cost is not None for each in shown)
+    rows = []
+    for place, each in enumerate(shown, 1):
+        own = _own_runs(each)
+        rows.append(
+            row(
+                str(place),
+                name_cell(each.name, own),
+                *tables.score_cells(each.score, each.interval, board.numeric, own),
+                tables.change_cell(
+                    each.difference.delta if each.difference else None, board.numeric
+                ),
+                _verdict_cell(each) if len(board.standings) > 1 else BLANK,
+                count_cell(len(each.records), None, own),
+                *(
+                    count_cell(
+                        sum(each.states[one] for one in states), tone, {**own, "outcome": states}
+                    )
+                    for tone, states in counts.values()
+                ),
+                figures.duration(each.latency_ms) + "*" * each.contended,
+                figures.amount(each.tokens),
+                cost_per_run(each) if priced else BLANK,
+            )
+        )
+    headers = ["rank", "contestant" if is_suite else "variant", one_line(board.measure, 30)]
+    headers += ["95% interval", "behind", "verdict", "runs", *counts]
+    headers += ["median time", "tokens/run", "cost/run"]
+    note = tables.notes(
+        tables.more(len(board.standings), most),
+        tables.CONTENDED * any(each.contended for each in shown),
+    )
+    return Table("Leaderboard", headers, rows, 2, note).without_blank_columns()
+
+
+def cost_per_run(standing: Standing) -> str:
+    """Unpriced is not free. A rival with nothing but faults has no cost of its own."""
+    if standing.cost is not None:
+        return figures.money(standing.cost)
+    return figures.UNKNOWN if standing.states["fault"] == len(standing.records) else "unpriced"
+
+
+def _verdict_cell(standing: Standing) -> Cell:
+    if standing.verdict is None:
+        return Cell("leader", "good")
+    cell = tables.verdict_cell(standing.verdict)
+    return cell._replace(text=f"{cell.text}, dropped") if standing.dropped else cell
+
+
+def leaderboard_sentences(board: Leaderboard) -> list[str]:
+    """Which is best, and the cheapest that is not shown to be worse."""
+    if len(board.standings) < 2:
+        return []
+    leader, *others = board.standings
+    if leader.score is None:
+        return ["No run was scored, so nothing can be ranked."]
+    score = f"{board.measure} {figures.score(leader.score, board.numeric)}"
+    level = [each for each in others if each.verdict != "worse"]
+    if not level:
+        sentences = [f"Best: {leader.name}, with {score}. Every other is shown to be worse."]
+    else:
+        names = "; ".join(each.name for each in level[:3])
+        names += f" {tables.more(len(level), 3)}".rstrip()
+        if all(each.verdict == "equivalent" for each in level):
+            margin = figures.gap(board.margin or 0, board.numeric)
+            rest = f"Equivalent to it, within {margin}: {names}."
+        else:
+            rest = f"Not shown to be worse: {names}."
+        sentences = [f"Best: {leader.name}, with {score}. {rest}"]
+        sentences += _what_would_settle(level, board)
+    return sentences + _thrift(board)
+
+
+def _what_would_settle(level: Sequence[Standing], board: Leaderboard) -> list[str]:
+    sentences = []
+    nearest = level[0]
+    if nearest.difference and nearest.difference.more_cases:
+        needed = counted(nearest.difference.more_cases, f"more {board.unit}")
+        sentences.append(f"About {needed} would settle a gap like that to {nearest.name}.")
+    for each in level[:3]:
+        if each.difference is None:
+            sentences.append(f"{each.name} shares no scored {board.unit} with the leader.")
+        elif each.difference.hangs_on_faults:
+            sentences.append(
+                f"The gap to {each.name} does not hold with faults counted against it."
+            )
+    return sentences
+
+
+def _thrift(board: Leaderboard) -> list[str]:
+    thrifty, leader = board.thrifty, board.standings[0]
+    if thrifty is None:
+        return []
+    cost = f"{figures.money(thrifty.cost)} a run"
+    if thrifty.difference is None:
+        return [f"It is also the cheapest that is not shown to be worse, at {cost}."]
+    if leader.cost is not None:
+        cost += f" against {figures.money(leader.cost)}"
+    loss = figures.gap(min(0, thrifty.difference.interval[0]), board.numeric)
+    return [
+        f"Cheapest that is not shown to be worse: {thrifty.name}, at {cost}. "
+        f"It could be up to {loss} worse."
+    ]
+
+
+def grid_table(board: Leaderboard, most: int) -> Table:
+    """Cases or fixtures by rivals, those on which they disagree first."""
+    standings = board.standings[:_MOST_COLUMNS]
+    grid = board.grid() if len(standings) > 1 else []
+    inputs = [tables.input_if_unnamed(board.cases, each.unit) for each in grid[:most]]
+    texts = [board.unit, "input"] if any(inputs) else [board.unit]
+    rows = []
+    for (unit, scores), given in zip(grid, inputs, strict=False):
+        cells = [name_cell(unit, {board.unit: unit}), Cell(given)][: len(texts)]
+        for each, score in zip(standings, scores, strict=False):
+            runs = _own_runs(each) | {board.unit: unit}
+            cells.append(BLANK if score is None else _grid_cell(score, board.numeric, runs))
+        rows.append(cells)
+    disputed = sum(each.spread > 0 for each in grid)
+    note = tables.notes(
+        tables.more(len(grid), most),
+        f"they disagree on {disputed:,} of {counted(len(grid), board.unit)}",
+    )
+    headers = texts + [f"rank {place}" for place in range(1, len(standings) + 1)]
+    return Table(f"By {board.unit}", headers, rows, len(texts), note)
+
+
+def _grid_cell(score: float, numeric: bool, runs: Selection) -> Cell:
+    if numeric:
+        return Cell(figures.score(score, True), runs=runs)
+    if score in (0, 1):
+        return Cell("pass", "good", runs=runs) if score else Cell("fail", "bad", runs=runs)
+    return Cell(figures.percent(score), "warn", runs=runs)
+
+
+def leaderboard_alerts(experiments: Sequence[Results]) -> list[Line]:
+    """The rivals' alerts: once if all share one, and with what stopping early saved in all."""
+    owners: dict[Line, list[str]] = {}
+    for each in experiments:
+        for line in wording.alerts(each, with_saving=False):
+            owners.setdefault(line, []).append(each.meta.id)
+    lines = [
+        line
+        if len(ids) == len(experiments)
+        else line._replace(text=f"{some_of(ids, 3)}: {line.text}")
+        for line, ids in owners.items()
+    ]
+    if any(each.meta.status == SETTLED for each in experiments):
+        summaries = [summary_of(each) for each in experiments]
+        saved = sum(each.saved_runs for each in summaries)
+        cost = total(each.saved_cost for each in summaries)
+        lines.append(wording.saving(sum(each.runs for each in summaries), saved, cost))
+    return lines
