@@ -32,6 +32,7 @@ _SHORTEST_SECRET = 8
 _SHORTEST_IN_ONE_MESSAGE = 3
 # Such as the value of POSTGRES_PASSWORD=postgres or SORT_KEY=created_at.
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z_-]{,10}")
+_PLACEHOLDER = re.compile(r"xxxxxx|XXXXXX|[-_]your[-_]|EXAMPLE(KEY)?$")
 _ELLIPSES = ("…", "...")
 
 
@@ -41,7 +42,7 @@ class _Shape(NamedTuple):
     hints: tuple[str, ...]
     # Its group `secret` is the part to hide.
     pattern: str
-    # Whether placeholders in prose and code have this shape too.
+    # Whether ordinary prose and code can have this shape too.
     loose: bool = False
 
 
@@ -51,6 +52,7 @@ _SHAPES = (
         ("private key",),
         r"(?P<secret>-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----"
         r"(?:(?!-----[BE])[\w\s+/=\\:,.-]){0,16384})",
+        loose=True,
     ),
     _Shape("AWS access key", ("akia", "asia"), r"(?P<secret>A[KS]IA[A-Z0-9]{16})(?![A-Za-z0-9])"),
     _Shape(
@@ -181,12 +183,13 @@ def _by_shape(text: str) -> Iterator[Found]:
     lowered = text.lower()
     for shape in dict.fromkeys([shape for hint, shape in _HINTS.items() if hint in lowered]):
         for match in re.finditer(shape.pattern, text, re.ASCII):
-            sure = not shape.loose or _looks_generated(match["secret"])
+            is_likely = not shape.loose or _looks_generated(match["secret"])
+            sure = is_likely and not _PLACEHOLDER.search(match["secret"])
             yield Found(*match.span("secret"), shape.kind, sure)
 
 
 def _looks_generated(value: str) -> bool:
-    """Unlike `YOUR_API_KEY_123` or `sk-xxxxxxxx`, it often changes between kinds of character."""
+    """Unlike `YOUR_API_KEY_123`, it often changes between kinds of character."""
     is_long_run = re.search(r"[A-Za-z0-9]{24}", value) and re.search(r"\d", value)
     return bool(is_long_run) or len(re.findall(r"\d[A-Za-z]|[a-z][A-Z]", value)) >= 3
 
@@ -280,9 +283,11 @@ def redact_record(record: "RunRecord", case: "Case | None" = None) -> "RunRecord
         )
         for score in record.scores
     ]
+    output = redact_json(record.output, public)
     return dataclasses.replace(
         record,
-        output=redact_json(record.output, public),
+        output=output,
+        redacted=record.redacted or output != record.output,
         error=record.error and redact(record.error),
         fault=record.fault and redact(record.fault),
         cell=redact_json(record.cell),

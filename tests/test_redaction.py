@@ -64,6 +64,8 @@ def test_what_is_left_of_a_clipped_secret():
         'api_key = "YOUR_API_KEY_12345"',
         "Authorization: Bearer YOUR_ACCESS_TOKEN_1",
         "OPENAI_API_KEY=sk-" + "x" * 40,
+        "Use xoxb-your-bot-token, ghp_" + "x" * 36 + " or AKIAIOSFODNN7" + "EXAMPLE",
+        "It starts with -----BEGIN RSA " + "PRIVATE KEY----- and goes on for 20 lines.",
         "See sk-learn-classification-pipeline-2024",
         "commit 3b18e512dba79e4c8300dd08aeb37f8e728b8dad in Asia",
     ],
@@ -115,6 +117,7 @@ def test_a_record_is_copied_with_its_verdicts_and_numbers():
     assert safe.output == {"debug": {"Authorization": "[redacted]"}, "n": 1}
     assert (safe.passed, safe.metrics.cost, safe.cell["composite"]) == (False, 2, 0.5)
     assert (safe.scores[0].passed, safe.scores[0].value) == (False, 0.25)
+    assert safe.redacted
     assert redact_record(safe) is safe
 
 
