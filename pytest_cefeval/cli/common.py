@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from pytest_cefeval.cli.cef_eval import accept_flags
+
 if TYPE_CHECKING:
     from pytest_cefeval.agents.tasks import TaskRegistry
     from pytest_cefeval.config import Project
@@ -140,6 +142,7 @@ def command(
         made: click.Command = click.command(name, **settings)(invoke)
         for option in _SHARED_OPTIONS:
             option(made)
+        accept_flags(made)
         return made
 
     return decorate

@@ -1,6 +1,7 @@
 """The commands that keep datasets."""
 
 import dataclasses
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,34 @@ expect_option = click.option(
 
 
 @command()
+@workflow_option
+@dir_option
+def datasets(run: Invocation, workflow: str | None, folder: Path | None) -> None:
+    """List the datasets, here and in the store."""
+    from pytest_cefeval.commands.datasets import list_datasets
+
+    entries = list_datasets(run.project, run.opened, workflow, folder)
+    lines = []
+    for entry in entries:
+        stored = "not in the store yet"
+        if entry.stored_cases is not None:
+            stored = f"{counted(entry.stored_cases, 'case')} in the store"
+        facts = [
+            f"{entry.dataset} ({entry.workflow_id})",
+            entry.path and os.path.relpath(entry.path),
+            stored,
+            entry.version and f"v{entry.version}",
+            entry.baseline_id and f"baseline {entry.baseline_id}",
+            entry.description,
+        ]
+        lines.append("  ".join(str(fact) for fact in facts if fact))
+    run.output(
+        {"datasets": [as_json(entry) for entry in entries]},
+        lines or [f"there is no dataset in the datasets folder or in {run.opened.location}"],
+    )
+
+
+@command()
 @click.argument("dataset")
 @click.option("--description", help="What the dataset is for.")
 @click.option("--max-duration-ms", type=int, help="A limit for every case.")
@@ -66,7 +95,7 @@ def create(
     """Make an empty dataset in the store."""
     from pytest_cefeval.datasets.api import create_dataset
 
-    workflow_id, folder = _place(run, workflow, folder)
+    workflow_id, folder = _place(run, workflow, folder, dataset)
     given = {key: value for key, value in camel_keys(limits).items() if value is not None}
     create_dataset(run.opened, workflow_id, dataset, description=description, limits=given)
     run.output(
@@ -89,7 +118,7 @@ def pull(
     """Write the store's cases to a folder."""
     from pytest_cefeval.datasets.api import pull_dataset
 
-    workflow_id, folder = _place(run, workflow, folder)
+    workflow_id, folder = _place(run, workflow, folder, dataset)
     progress = run.progress("pulling")
     pulled = pull_dataset(
         run.opened, workflow_id, dataset, folder, force=force, on_progress=progress
@@ -108,7 +137,7 @@ def pull(
 
 @command()
 @click.argument("dataset")
-@click.option("--cut", metavar="NOTE", help="Then cut a version with this note.")
+@click.option("--cut", metavar="[NOTE]", is_flag=False, flag_value="", help="Then cut a version.")
 @click.option("--force", is_flag=True, help="Write your edits over edits made in the store.")
 @click.option("--restore", is_flag=True, help="Bring back cases that are deleted or archived.")
 @click.option("--prune", is_flag=True, help="Delete pulled cases whose files you removed.")
@@ -126,7 +155,7 @@ def push(
     """Write changed cases to the store, as new revisions."""
     from pytest_cefeval.datasets.api import push_dataset
 
-    workflow_id, folder = _place(run, workflow, folder)
+    workflow_id, folder = _place(run, workflow, folder, dataset)
     progress = run.progress("pushing")
     pushed = push_dataset(
         run.opened,
@@ -161,7 +190,7 @@ def versions(run: Invocation, dataset: str, workflow: str | None, folder: Path |
     """List versions, their changes and how often each ran."""
     from pytest_cefeval.commands.datasets import version_history
 
-    workflow_id, _ = _place(run, workflow, folder)
+    workflow_id, _ = _place(run, workflow, folder, dataset)
     history = version_history(run.opened, workflow_id, dataset, on_unreadable=run.warn)
     lines = []
     for entry in history:
@@ -174,7 +203,7 @@ def versions(run: Invocation, dataset: str, workflow: str | None, folder: Path |
         lines += ["  rubric changed"] * entry.rubric_changed
     run.output(
         [as_json(entry) for entry in history],
-        lines or [f"{dataset} has no version yet; a run or `cefeval push --cut NOTE` cuts one"],
+        lines or [f"{dataset} has no version yet; a run or `cefeval push --cut` cuts one"],
     )
 
 
@@ -200,7 +229,7 @@ def import_(
     """
     from pytest_cefeval.datasets.api import import_cases
 
-    workflow_id, folder = _place(run, workflow, folder)
+    workflow_id, folder = _place(run, workflow, folder, dataset)
     progress = run.progress("importing")
     added = import_cases(
         workflow_id,
@@ -281,7 +310,7 @@ def archive(
     """Keep cases from running, without deleting them."""
     from pytest_cefeval.datasets.api import archive_cases
 
-    workflow_id, _ = _place(run, workflow, folder)
+    workflow_id, _ = _place(run, workflow, folder, dataset)
     changed = archive_cases(run.opened, workflow_id, dataset, case_ids, undo=undo)
     verb = "unarchived" if undo else "archived"
     unchanged = sorted(set(case_ids).difference(changed))
@@ -307,19 +336,21 @@ def migrate(run: Invocation, workflow: str | None) -> None:
     _fail_on(done.problems)
 
 
-def _place(run: Invocation, workflow: str | None, folder: Path | None) -> tuple[str, Path]:
+def _place(
+    run: Invocation, workflow: str | None, folder: Path | None, dataset: str | None
+) -> tuple[str, Path]:
     """The workflow's id, and its datasets folder."""
+    from pytest_cefeval.datasets.catalog import Catalog
+
     workflow_id, config = run.project.workflow(workflow)
-    return workflow_id, folder or run.project.root / config.datasets
+    folder = folder or run.project.root / config.datasets
+    if dataset and not workflow:
+        workflow_of = Catalog(run.project).workflow_of
+        workflow_id = workflow_of(folder / dataset) or workflow_of(Path(dataset)) or workflow_id
+    return workflow_id, folder
 
 
 def _fail_on(problems: list[str]) -> None:
     """For work that was done as far as it could be."""
     if problems:
         raise CefError(str(InputError(problems)))
-
-
-@command()
-def datasets(invocation: Invocation) -> None:
-    """List a workflow's datasets."""
-    raise NotImplementedError

@@ -8,8 +8,10 @@ from typing import Any
 
 import click
 
+from pytest_cefeval.cli.cef_eval import require_experiment, run_keys
 from pytest_cefeval.cli.common import Invocation, command, dir_option, workflow_option
 from pytest_cefeval.cli.datasets import expect_option
+from pytest_cefeval.errors import InputError
 from pytest_cefeval.flags import FLAGS, Flag
 
 _PASS_ON = {"ignore_unknown_options": True}
@@ -36,12 +38,30 @@ def _pytest_options(kind: str) -> Callable[[Callable[..., None]], Callable[..., 
 @command(context_settings=_PASS_ON)
 @click.argument("dataset")
 @_pytest_options("run")
-def run(invocation: Invocation, dataset: str, pytest_args: Sequence[str], **options: Any) -> None:
+@click.option("--resume", metavar="ID", help="Like --experiment, for one that must exist.")
+@click.option("--timeout", metavar="MS", help="The same as --timeout-ms.")
+def run(
+    invocation: Invocation,
+    dataset: str,
+    pytest_args: Sequence[str],
+    resume: str | None,
+    timeout: str | None,
+    **options: Any,
+) -> None:
     """Run a dataset as an experiment.
 
     Any further arguments, such as `-k refund` or `-n 4`, go to pytest.
     """
-    _call_pytest(invocation, [f"--cef-dataset={dataset}", *pytest_args], options)
+    if resume:
+        if options["experiment"] not in (None, resume):
+            raise InputError("give either --resume or --experiment")
+        require_experiment(invocation.opened, resume)
+        options["experiment"] = resume
+    options["timeout_ms"] = options["timeout_ms"] or timeout
+    code, results = _call_pytest(invocation, [f"--cef-dataset={dataset}", *pytest_args], options)
+    if results is not None and invocation.as_json:
+        invocation.output(results | run_keys(invocation.opened, results), ())
+    sys.exit(code)
 
 
 @command("eval", context_settings=_PASS_ON)
@@ -54,7 +74,11 @@ def eval_(
 
     Any further arguments go to pytest.
     """
-    _call_pytest(invocation, [*(f"--cef-suite={name}" for name in suites), *pytest_args], options)
+    args = [*(f"--cef-suite={name}" for name in suites), *pytest_args]
+    code, results = _call_pytest(invocation, args, options)
+    if results is not None:
+        invocation.output(results, ())
+    sys.exit(code)
 
 
 def _spelled(flag: Flag, value: Any) -> list[str]:
@@ -64,7 +88,10 @@ def _spelled(flag: Flag, value: Any) -> list[str]:
     return [f"--cef-{flag.name}={each}" for each in values if each is not None]
 
 
-def _call_pytest(invocation: Invocation, args: list[str], options: dict[str, Any]) -> None:
+def _call_pytest(
+    invocation: Invocation, args: list[str], options: dict[str, Any]
+) -> tuple[int, dict[str, Any] | None]:
+    """The exit code, and what `--cef-json` would write if any eval ran."""
     import pytest
 
     from pytest_cefeval.plugin.host import QUIET, Host
@@ -79,9 +106,7 @@ def _call_pytest(invocation: Invocation, args: list[str], options: dict[str, Any
     host = Host(invocation.tasks)
     with invocation.running_project_code():
         code = pytest.main([*args, QUIET], plugins=[host])
-    if host.results is not None:
-        invocation.output(host.results, ())
-    sys.exit(int(code))
+    return int(code), host.results
 
 
 @command()

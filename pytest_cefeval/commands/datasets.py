@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 from pytest_cefeval.cases import Case
 from pytest_cefeval.commands.baselines import cases_of, store_baseline_id
 from pytest_cefeval.commands.compare import Finder
+from pytest_cefeval.config import DEFAULT_WORKFLOW, Project
 from pytest_cefeval.datasets.api import AnyStore, opened_store, stored_dataset
 from pytest_cefeval.datasets.casefiles import Written, add_cases, case_in_file, dataset_folder
+from pytest_cefeval.datasets.catalog import Catalog
 from pytest_cefeval.datasets.content import Rules, decode_cases
 from pytest_cefeval.datasets.local import case_files
-from pytest_cefeval.datasets.repository import Progress
+from pytest_cefeval.datasets.repository import Progress, StoredDataset, stored_datasets
 from pytest_cefeval.datasets.versions import UnreadableVersion, Version, changes_since, read_version
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.names import some_of, suggestion
@@ -23,6 +25,43 @@ from pytest_cefeval.results.records import Experiment
 from pytest_cefeval.results.repository import Unreadable, list_experiments, read_run
 from pytest_cefeval.scoring.matching import band
 from pytest_cefeval.scoring.values import MISSING, equal, lookup
+from pytest_cefeval.store.opening import OpenedStore
+from pytest_cefeval.store.protocol import children
+
+
+@dataclass
+class DatasetEntry:
+    dataset: str
+    workflow_id: str
+    # None if it is only in the store.
+    path: str | None
+    # The rest is what the store has, or None.
+    stored_cases: int | None = None
+    version: int | None = None
+    baseline_id: str | None = None
+    description: str | None = None
+
+
+def list_datasets(
+    project: Project, opened: OpenedStore, workflow_id: str | None, folder: Path | None
+) -> list[DatasetEntry]:
+    """The local and the stored datasets of one workflow, or else of all. Reads no case."""
+    catalog = Catalog(project)
+    chosen = [workflow_id] if workflow_id else list(project.config.workflows)
+    entries = {}
+    for owner, config in map(project.workflow, chosen or [DEFAULT_WORKFLOW]):
+        for name, path in catalog.find(folder or project.root / config.datasets).items():
+            its_own = workflow_id or catalog.workflow_of(path) or owner
+            entries[its_own, name] = DatasetEntry(name, its_own, str(path))
+    for owner in chosen or children(opened.store, "workflows"):
+        for name in stored_datasets(opened, owner):
+            entry = entries.setdefault((owner, name), DatasetEntry(name, owner, None))
+            stored = StoredDataset(opened, owner, name)
+            entry.stored_cases = len(stored.working_set().live())
+            entry.version = max(stored.version_numbers(), default=None)
+            entry.baseline_id = stored.baseline()
+            entry.description = (stored.header() or {}).get("description")
+    return [entries[key] for key in sorted(entries)]
 
 
 @dataclass

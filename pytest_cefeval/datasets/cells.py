@@ -12,6 +12,7 @@ _DECIMAL_COMMA = re.compile(r"((?:[<>]=?\s*)?)(-?(?:0|[1-9][0-9]*)),([0-9]+)")
 _GROUPED = re.compile(
     r"(-?[1-9][0-9]{0,2}([,.'\u00a0\u202f])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?"
 )
+_FORMULA_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE|SPILL)!)")
 _MEANT_AS_JSON = re.compile(r"""\{\s*["'“$].*|\[\s*["'“{].*""", re.DOTALL)
 
 
@@ -19,13 +20,26 @@ def expectation_in(text: str, separator: str) -> Any:
     """Raises ValueError for a band that could be read in two ways, or for broken JSON."""
     if text[0] in "{[":
         return json_or_text(text)
+    if _FORMULA_ERROR.fullmatch(text):
+        raise ValueError(f"{text} is a spreadsheet's error; fill the cell in, or empty it")
+    dotted = with_decimal_point(text, separator)
+    return dotted if text[0] in "<>" else _in_either_type(text, dotted)
+
+
+def expectation_of(value: Any) -> Any:
+    """For a format with types. Whether an answer is saved as 4 or "4" is a matter of chance."""
+    if isinstance(value, bool | int | float):
+        value = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return _in_either_type(value, value) if isinstance(value, str) else value
+
+
+def _in_either_type(text: str, dotted: str) -> Any:
     if (word := text.lower()) in ("true", "false"):
         # Spreadsheets save `true` as `TRUE`.
         return {"$oneOf": [*dict.fromkeys([text, word]), word == "true"]}
-    dotted = with_decimal_point(text, separator)
     if (number := number_in(dotted)) is not None:
         return {"$oneOf": [*dict.fromkeys([text, dotted]), number]}
-    return dotted if text[0] in "<>" else text
+    return text
 
 
 def json_or_text(text: str) -> Any:

@@ -113,7 +113,9 @@ def _document(values: Any, slots: dict[str, list[Slot]], separator: str | None) 
 def _fill(document: dict[str, Any], slot: Slot, value: Any, separator: str | None) -> None:
     part, path = slot
     if not (path and part in ("input", "metadata")):
-        if isinstance(value, str):
+        if path and part == "expected" and separator is None:
+            value = cells.expectation_of(value)
+        elif isinstance(value, str):
             value = _meaning(slot, value, separator)
         if value is None:
             return
@@ -136,8 +138,6 @@ def _meaning(slot: Slot, text: str, separator: str | None) -> Any:
     part, path = slot
     if part == "expected" and not path:
         raise ValueError("name the field that it is for, as in --cef-expect output=expected")
-    if part == "expected" and separator is None:
-        return text
     if not (text := text.strip()):
         return None
     if part == "expected":

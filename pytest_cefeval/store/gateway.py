@@ -299,15 +299,8 @@ class MintedCredentials(Credentials):
         signers = self._wallet.signers()
         if len(signers) == 1:
             return signers[0]
-        known = [signer for signer in signers if self._gateway.is_proxy_of(signer)]
-        if len(known) == 1:
-            return known[0]
-        keys = " and ".join(f"{each.key_type} 0x{each.public_key.hex()}" for each in signers)
-        raise StoreError(
-            f"$CEF_SECRET_PHRASE stands for two keys, {keys}, and the gateway reports "
-            f"gateway_proxy_registered for {'both' if known else 'neither'}; "
-            "set $CEF_KEY_TYPE to the owner's type"
-        )
+        # Of two, or of none, the first: `cef eval` takes a phrase for ed25519.
+        return next(filter(self._gateway.is_proxy_of, signers), signers[0])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,7 +8,8 @@ from pytest_cefeval.store.credentials import GATEWAY, Credentials, StoreOptions,
 from pytest_cefeval.store.protocol import is_key
 from pytest_cefeval.store.s3 import S3Store
 
-_S3_URL = re.compile(r"s3://(?P<bucket>[\w.-]{1,255})(?:/+(?P<prefix>.*?)/*)?", re.I | re.A)
+_BUCKET = r"[\w.-]{1,255}"
+_S3_URL = re.compile(rf"s3://(?P<bucket>{_BUCKET})(?:/+(?P<prefix>.*?)/*)?", re.I | re.A)
 _PUBLIC_KEY = re.compile(r"(?:0x)?([0-9a-f]{64})")
 _KEY_FLAGS = "--access-key and --secret ($CEF_EVAL_KEY, $CEF_EVAL_SECRET)"
 _WAYS_IN = (
@@ -33,7 +34,9 @@ def open_remote(location: str, options: StoreOptions) -> S3Store:
     with problems.gather():
         endpoint = endpoint and _checked_endpoint(endpoint)
     if bool(access_key) != bool(secret):
-        problems.append(f"{_KEY_FLAGS} go together, but only one is set")
+        halves = ("--access-key ($CEF_EVAL_KEY)", "--secret ($CEF_EVAL_SECRET)")
+        given, missing = halves if access_key else reversed(halves)
+        problems.append(f"{missing} is missing: it goes together with {given}, which is set")
     if is_gateway and not endpoint:
         problems.append("the store 'cef' needs the gateway's URL: --endpoint or $CEF_EVAL_ENDPOINT")
     if is_gateway and not (access_key or secret or options.minted or _wallet_is_named()):
@@ -63,6 +66,10 @@ def _split(location: str) -> tuple[str, str]:
 
 
 def _gateway_bucket() -> str:
+    if named := setting("CEF_EVAL_BUCKET"):
+        if not re.fullmatch(_BUCKET, named, re.A):
+            raise InputError("--bucket ($CEF_EVAL_BUCKET) must be a bucket's bare name")
+        return named
     # The value is never shown: a secret seed looks just like a public key.
     found = _PUBLIC_KEY.fullmatch((setting("CEF_AS_PUBKEY") or "").lower())
     if not found:

@@ -117,6 +117,7 @@ def test_a_number_is_stored_in_both_forms(load):
         ("", "no cases"),
         ("id,text\n,\n", "no cases"),
         ("a;expected.x\nhi;> 1,234\n", ":2: expected.x: the comma in '> 1,234' could mark"),
+        ("a,expected.x\nhi,#DIV/0!\n", ":2: expected.x: #DIV/0! is a spreadsheet's error"),
         ('sep=;\n"\n\n"', "no cases"),
         ("word,__expected\ncat,contains:chat\n", "--cef-expect 'output=__expected'"),
         ("Which is even?,1,2,B\nWhich is odd?,2,7,C\n", ":1: this looks like a row of data"),
@@ -215,6 +216,7 @@ def test_naming_the_columns_keeps_the_first_row(sandbox, header):
     [
         ('q\ta\n"Hi" she said\t1\n"open\t2\nshut"\t3\n', ['"Hi" she said', '"open', 'shut"']),
         ('q\ta\n"say ""hi"""\t1\n', ['say "hi"']),
+        ("q,a\nhi,1\n", ["hi"]),
         ('q\ta\n"two\nlines"\t1\n', ["two\nlines"]),
     ],
 )

@@ -37,6 +37,9 @@ CASES = [
 ]
 
 
+FOUR = {"$oneOf": ["4", 4]}
+
+
 def mapped(source):
     return load_dataset(source, ["output=answer"], input_columns=["question"])
 
@@ -60,6 +63,13 @@ def test_rows_from_python(rows):
     assert mapped(rows).cases == CASES
 
 
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("answer", [4, "4"])
+def test_a_number_is_expected_as_text_or_number_however_it_was_saved(tmp_path, suffix, answer):
+    path = save_rows(tmp_path / f"d{suffix}", [{"question": "2+2", "answer": answer}])
+    assert mapped(path).cases[0].expected == {"output": FOUR}
+
+
 def test_cases_from_python_need_no_mapping():
     assert load_dataset([CASES[0], CASES[1].to_json()]).cases == CASES
     assert "not a dict" in problems(ROWS[0])[0]
@@ -78,7 +88,7 @@ def test_a_frames_own_types_become_json():
     first, second = load_dataset(frame).cases
     assert (first.input, first.expected) == (
         {"day": "2024-01-02T00:00:00", "vector": [1, 2]},
-        {"n": 4},
+        {"n": FOUR},
     )
     assert (second.input, second.expected) == ({"day": None, "vector": [3]}, None)
 
@@ -106,7 +116,7 @@ def test_lists_as_rows(sandbox):
     path = sandbox.write("d.json", [["2+2", 4]])
     assert "--cef-columns" in problems(path)[0]
     (case,) = load_dataset(path, ["sum"], column_names="q,sum").cases
-    assert (case.input, case.expected) == ({"q": "2+2"}, {"sum": 4})
+    assert (case.input, case.expected) == ({"q": "2+2"}, {"sum": FOUR})
 
 
 def test_yaml_values_are_what_was_typed(sandbox):
@@ -130,14 +140,16 @@ def test_a_workbook_reads_like_its_csv(tmp_path):
         [7, datetime.date(2024, 1, 2), 0.1 + 0.2],
     ):
         book.active.append([None, *row])
-    book.create_sheet("Notes").append(["by Jo"])
+    book.create_sheet("Notes", 0).append(["by Jo", "#N/A"])
     book.save(tmp_path / "d.xlsx")
     local = load_dataset(tmp_path / "d.xlsx")
     (case,) = local.cases
     assert (case.id, case.input) == ("7", {"day": "2024-01-02"})
     assert score_fields(case.expected, {"n": 0.3})[0].passed
-    assert "and not 'Notes'" in local.notes[0]
-    assert "row 3 is the header" in local.notes[1]
+    errors, sheets, title = local.notes
+    assert errors.endswith("count as empty: B1")
+    assert sheets.endswith("and not 'Notes'")
+    assert "row 3 is the header" in title
 
 
 def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
@@ -152,9 +164,9 @@ def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
 
 def test_one_column_in_two_places_and_fields_of_other_names():
     (case,) = load_dataset(
-        [{"Q": "hi", "a=b": 1}], ["echo=q", "a=b"], input_columns="user.text=q"
+        [{"Q": "hi", "a=b": "x"}], ["echo=q", "a=b"], input_columns="user.text=q"
     ).cases
-    assert (case.input, case.expected) == ({"user": {"text": "hi"}}, {"echo": "hi", "a=b": 1})
+    assert (case.input, case.expected) == ({"user": {"text": "hi"}}, {"echo": "hi", "a=b": "x"})
 
 
 def test_a_mapping_leaves_a_file_of_cases_alone():
@@ -175,7 +187,7 @@ def test_a_file_that_needs_a_mapping_gets_one_message_whose_command_works(sandbo
     assert ", ".join(row) in problem
     _, dataset, _, question, _, answer = shlex.split(problem.partition("as in: ")[2])
     case = load_dataset(dataset.partition("=")[2], [answer], input_columns=[question]).cases[0]
-    assert (list(case.input.values()), case.expected) == (["2+2"], {"output": "4"})
+    assert (list(case.input.values()), case.expected) == (["2+2"], {"output": FOUR})
 
 
 def test_repeated_problems_are_grouped(sandbox):

@@ -57,11 +57,10 @@ def test_a_keystore_opens_the_agent_services_bucket(gateway, bucket, reopen, mon
 
 def test_a_phrase_is_the_key_that_the_gateway_knows(gateway, reopen, monkeypatch):
     monkeypatch.delenv("CEF_KEY_TYPE")
-    with pytest.raises(StoreError, match=r"for both; set \$CEF_KEY_TYPE"):
-        reopen().store.get("a")
+    reopen().store.get("a")
     gateway.registered.remove(OWNER)
     reopen().store.get("a")
-    assert [mint["wallet"] for mint in gateway.mints] == [FACTS["sr25519"]["publicKey"]]
+    assert [mint["wallet"] for mint in gateway.mints] == [OWNER, FACTS["sr25519"]["publicKey"]]
 
 
 def test_an_explicit_key_comes_before_the_wallet(gateway, reopen):

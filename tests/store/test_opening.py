@@ -43,7 +43,7 @@ def test_s3_spellings_are_one_store(tmp_path, typed):
         (StoreOptions("s3://team", "127.0.0.1:9"), "must be a URL"),
         (StoreOptions("s3://team", "http://127.0.0.1:port"), "must be a URL"),
         (StoreOptions("s3://team", "http://me:hunter2@127.0.0.1:9"), "must be a URL"),
-        (StoreOptions("s3://team", secret="hunter2"), "only one is set"),
+        (StoreOptions("s3://team", secret="hunter2"), r"^--access-key \S+ is missing"),
         (StoreOptions("cef"), r"(?s)3 problems.*CEF_AS_PUBKEY.*--endpoint.*no credentials"),
         (StoreOptions(__file__), "is a file"),
     ],

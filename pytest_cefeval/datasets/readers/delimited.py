@@ -39,7 +39,7 @@ def read_delimited(sheet: Sheet, file: BinaryIO, mapping: ColumnMapping) -> None
 def _read(sheet: Sheet, texts: Iterator[str], mapping: ColumnMapping) -> None:
     opening = _opening(texts)
     is_tsv = sheet.path.name.lower().removesuffix(".gz").endswith(".tsv")
-    separators = "\t" if is_tsv else _SEPARATORS
+    separators = "\t" if is_tsv and "\t" in "".join(opening) else _SEPARATORS
     if opening and (declared := _SEPARATOR_LINE.fullmatch(opening[0])):
         separators = declared[1]
         opening[0] = "\n"

@@ -30,7 +30,8 @@ def read_yaml(sheet: Sheet, file: BinaryIO, _: ColumnMapping) -> None:
         documents = [each for each in builder.documents() if each is not None]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
-        raise sheet.error(f"not valid YAML: {error.problem} {error.context or ''}", line) from None
+        hint = "; indent with spaces, not tabs, and quote text that has ': ' or starts with a sign"
+        raise sheet.error(f"not valid YAML: {error.problem}{hint}", line) from None
     except yaml.reader.ReaderError as error:
         problem = f"not valid YAML: {error.reason}" if "not allowed" in error.reason else NOT_UTF8
         raise sheet.error(problem) from None
