@@ -32,8 +32,8 @@ from .datasets.local import load_dataset as load_dataset
 from .errors import CefError as CefError
 from .errors import InputError as InputError
 from .errors import StoreError as StoreError
-from .plugin.handles import CefCase as CefCase
-from .plugin.handles import CefRun as CefRun
+from .plugin.fixtures import CefCase as CefCase
+from .plugin.fixtures import CefRun as CefRun
 from .results.records import Experiment as Experiment
 from .results.records import RunRecord as RunRecord
 from .scoring.fields import score_fields as score_fields
@@ -46,4 +46,6 @@ from .store.folder import FolderStore as FolderStore
 from .store.protocol import EvalStore as EvalStore
 from .targets.protocol import Outcome as Outcome
 from .targets.protocol import RunContext as RunContext
+from .targets.protocol import TargetError as TargetError
+from .targets.protocol import Unavailable as Unavailable
 from .targets.protocol import WorkflowTarget as WorkflowTarget

@@ -1,9 +1,11 @@
 """Errors that users see as a message, with no traceback."""
 
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 MAX_PROBLEMS_SHOWN = 200
+OUT_OF_FILES = "the process ran out of file descriptors; lower the concurrency or raise `ulimit -n`"
 
 
 class CefError(Exception):
@@ -35,6 +37,7 @@ class Problems(list[str]):
 
     @contextmanager
     def gather(self) -> Iterator[None]:
+        """Keep the problems that the block raises, and go on after it."""
         try:
             yield
         except InputError as error:
@@ -43,8 +46,24 @@ class Problems(list[str]):
             self.append(str(error))
 
     def raise_if_any(self) -> None:
+        """Raise all the problems as one `InputError`."""
         if self:
             raise InputError(self)
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The exception, then the one that led to it, and so on."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def is_out_of_files(error: BaseException) -> bool:
+    """Whether it came of having too many files and sockets open."""
+    codes = (errno.EMFILE, errno.ENFILE)
+    return any(isinstance(each, OSError) and each.errno in codes for each in causes(error))
 
 
 def describe_exception(error: BaseException) -> str:

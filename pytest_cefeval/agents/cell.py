@@ -21,7 +21,8 @@ from pytest_cefeval.agents.workspace import RepoSettings, Workspace, read_state
 from pytest_cefeval.errors import CefError, StoreError, describe_exception
 from pytest_cefeval.redaction import SecretFinder, without_secrets
 from pytest_cefeval.results.records import RunRecord
-from pytest_cefeval.runner.eval import Call, CutShort
+from pytest_cefeval.runner.run import CutShort, Run
+from pytest_cefeval.runner.timeouts import TimedOut
 
 T = TypeVar("T")
 # For each of prepare and grade, unless the agent is given longer.
@@ -31,10 +32,12 @@ _LONGEST_BACKOFF_S = 120
 
 
 @dataclass
-class CellRun:
+class CellCall:
+    """The agent's tries at one cell."""
+
     suite: Suite
     cell: Cell
-    call: Call
+    run: Run
     workspace: Workspace
     secrets: SecretFinder
     timeout_s: float
@@ -43,7 +46,8 @@ class CellRun:
     artifacts: dict[str, str] = field(default_factory=dict)
     stopped: bool = False
 
-    def run(self) -> RunRecord:
+    def call(self) -> RunRecord:
+        """The record of the last try, with the cost of them all."""
         table = self.suite.table
         backoff_s = table.backoff_s
         with self.workspace.supervisor() as supervisor:
@@ -54,28 +58,25 @@ class CellRun:
                 if not retry:
                     break
                 # Jitter keeps cells that failed together from coming back together.
-                self.stopped = self.call.cancelled.wait(backoff_s * random.uniform(1, 1.25))
+                self.stopped = self.run.cancelled.wait(backoff_s * random.uniform(1, 1.25))
                 backoff_s = min(backoff_s * _BACKOFF_FACTOR, max(backoff_s, _LONGEST_BACKOFF_S))
         if self.stopped:
             raise CutShort(self._record() if any(each.usage for each in self.tries) else None)
         return self._record()
 
     def _record(self) -> RunRecord:
-        call = self.call
-        record = make_record(
-            self.suite, call.run_id, self.tries, self.secrets, call.experiment_id, call.contended
-        )
+        record = make_record(self.suite, self.run, self.tries, self.secrets)
         record.case_sha256 = self.sha256
         return record
 
     def _attach(self, subfolder: str) -> None:
         # By attempt, so that a cell that runs again keeps both runs' files, and keeps them apart.
-        run_id = self.call.run_id
-        folder = f"{run_id.case_id}__r{run_id.repeat}/a{self.call.attempt}/{subfolder}"
+        run_id = self.run.id
+        folder = f"{run_id.case_id}__r{run_id.repeat}/a{self.run.attempt}/{subfolder}"
         # A full disk is reported when the record is saved; the record must get that far.
         with contextlib.suppress(StoreError):
             for name, text in self.artifacts.items():
-                self.call.attach(folder + name, self.secrets.redact(text).encode(errors="replace"))
+                self.run.attach(folder + name, self.secrets.redact(text).encode(errors="replace"))
         self.artifacts.clear()
 
     def _try(self, supervisor: Supervisor) -> Try:
@@ -99,7 +100,7 @@ class CellRun:
         if self.workspace.keep_repos:
             current.kept_repo = str(prepared.repo)
         settings = RepoSettings(prepared.repo)
-        if self.call.cancelled.is_set():
+        if self.run.cancelled.is_set():
             self.stopped = True
             current.fail("stopped before the agent started", is_fault=False)
             return
@@ -125,13 +126,12 @@ class CellRun:
 
     def _bounded(self, step: str, work: Callable[[], T]) -> T:
         limit_s = max(TASK_TIMEOUT_S, self.timeout_s)
-
-        def late() -> RunRecord:
-            self.tries[-1].fail(f"{step} did not end within {limit_s:g} s", is_fault=True)
-            self._attach("")
-            return self._record()
-
-        return self.call.within(limit_s, work, late)
+        self.run.limit(limit_s)
+        try:
+            result: T = self.run.invoke(work)
+        except TimedOut:
+            raise grading.TaskFault(f"{step} did not end within {limit_s:g} s") from None
+        return result
 
     def _job(self, prepared: PreparedRun, state: Path) -> Job:
         state.mkdir()
@@ -162,7 +162,7 @@ class CellRun:
             {**job.environment, **launch.environment},
             job.timeout_s,
             stdin=job.prompt_file if launch.prompt_on_stdin else None,
-            cancelled=self.call.cancelled,
+            cancelled=self.run.cancelled,
         )
         self.stopped = finished.ending == "stopped"
         current.wall_s = finished.wall_s

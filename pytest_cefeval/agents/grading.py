@@ -12,12 +12,13 @@ from typing import Any, Literal
 from pytest_cefeval.agents.adapters.base import Model, Tokens, Usage
 from pytest_cefeval.agents.suite import Suite, metric_problems
 from pytest_cefeval.agents.tasks import EvalTask, Fixture, Metrics, PreparedRun
-from pytest_cefeval.aio import resolve
 from pytest_cefeval.errors import CefError, describe_exception
 from pytest_cefeval.redaction import SecretFinder
-from pytest_cefeval.results.keys import RunId
 from pytest_cefeval.results.records import CellRow, RunMetrics, RunRecord, RunStatus
+from pytest_cefeval.runner.run import Run
+from pytest_cefeval.runner.threads import resolve
 from pytest_cefeval.scoring.fields import score_fields
+from pytest_cefeval.scoring.score import COMPOSITE, set_value, verdict
 from pytest_cefeval.text import clip, printable
 
 
@@ -100,20 +101,11 @@ class Try:
             self.error += f"\nand then: {error}"
 
 
-def make_record(
-    suite: Suite,
-    run_id: RunId,
-    tries: list[Try],
-    secrets: SecretFinder,
-    experiment_id: str,
-    contended: bool,
-) -> RunRecord:
+def make_record(suite: Suite, run: Run, tries: list[Try], secrets: SecretFinder) -> RunRecord:
     """Tokens and cost are those of all tries. Everything else is the last one's."""
-
-    def shown(text: str) -> str:
-        return clip(printable(secrets.redact(text)), MAX_TEXT)
-
-    cell, expected, last = suite.cells[run_id.case_id], suite.table.expected, tries[-1]
+    shown = functools.partial(_shown, secrets=secrets)
+    cell = suite.cells[run.id.case_id]
+    last = tries[-1]
     usage = last.usage or Usage()
     usages = [each.usage for each in tries if each.usage]
     counted = [each.tokens for each in usages if each.tokens is not None]
@@ -126,16 +118,16 @@ def make_record(
     }
     error = last.error and shown(last.error)
     row: CellRow = {
-        "runId": experiment_id,
-        "cellId": cell.row_id(run_id.repeat),
+        "runId": run.experiment.id,
+        "cellId": cell.row_id(run.id.repeat),
         "fixture": cell.fixture.id,
         "model": cell.selector,
         "provider": cell.provider,
         "thinking": cell.thinking,
-        "rep": run_id.repeat,
+        "rep": run.id.repeat,
         "status": last.status,
         "attempts": len(tries),
-        "contended": contended,
+        "contended": run.contended,
         "wallS": round(last.wall_s, 3),
         "modelTimeS": round(usage.model_time_s or 0, 3),
         "ttftS": -1 if usage.ttft_s is None else round(usage.ttft_s, 3),
@@ -155,19 +147,12 @@ def make_record(
     output = {"metrics": metrics, "composite": composite, "commits": commits}
     if last.kept_repo:
         output["repo"] = last.kept_repo
-    judged = {**last.metrics, "composite": composite}
-    scores = [] if last.is_fault else score_fields(expected, judged)
-    for score in scores:
-        if isinstance(score.actual, str) and (safe := shown(score.actual)) != score.actual:
-            score.actual, score.reason = safe, score.reason and "does not match"
     return RunRecord(
-        case_id=run_id.case_id,
-        repeat=run_id.repeat,
+        case_id=run.id.case_id,
+        repeat=run.id.repeat,
         status=_RUN_STATUS[last.status],
         output=output,
         error=error,
-        passed=last.status == "ok" and all(score.passed for score in scores),
-        scores=scores,
         metrics=RunMetrics(
             duration_ms=round(last.wall_s * 1000, 3) if last.usage else None,
             tokens=sum(tokens) if counted else None,
@@ -177,6 +162,26 @@ def make_record(
         cell=row,
         fault=error if last.is_fault else None,
     )
+
+
+def score_cell(suite: Suite, record: RunRecord, metrics: Metrics, secrets: SecretFinder) -> None:
+    """Hold the grader's whole `metrics` against the expectations, and score the composite."""
+    if record.fault is None:
+        composite = record.output[COMPOSITE]
+        record.scores = score_fields(suite.table.expected, {**metrics, COMPOSITE: composite})
+        set_value(record.scores, COMPOSITE, composite)
+    for score in record.scores:
+        if (
+            isinstance(score.actual, str)
+            and (safe := _shown(score.actual, secrets)) != score.actual
+        ):
+            score.actual = safe
+            score.reason = score.reason and "does not match"
+    record.passed = record.status == "completed" and verdict(record.scores) is not False
+
+
+def _shown(text: str, secrets: SecretFinder) -> str:
+    return clip(printable(secrets.redact(text)), MAX_TEXT)
 
 
 def _total_cost(model: Model, usages: list[Usage]) -> float | None:

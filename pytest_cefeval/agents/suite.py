@@ -18,10 +18,10 @@ from pytest_cefeval.agents.adapters.command import CommandAgent
 from pytest_cefeval.agents.adapters.omp import Omp
 from pytest_cefeval.agents.fixtures import CamelTable
 from pytest_cefeval.agents.tasks import EvalTask, Fixture, TaskRegistry, register
-from pytest_cefeval.aio import resolve
 from pytest_cefeval.config import AgentConfig, Project
 from pytest_cefeval.errors import CefError, InputError, Problems, describe_exception
 from pytest_cefeval.names import MAX_NAME_BYTES, name_problem, some_of, suggestion
+from pytest_cefeval.runner.threads import resolve
 from pytest_cefeval.scoring.fields import expectation_problems
 from pytest_cefeval.tomlfile import TomlFile
 

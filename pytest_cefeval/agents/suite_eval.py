@@ -10,13 +10,13 @@ from typing import Any
 
 from pytest_cefeval.agents import grading
 from pytest_cefeval.agents.adapters.base import Usage
-from pytest_cefeval.agents.cell import CellRun
+from pytest_cefeval.agents.cell import CellCall
 from pytest_cefeval.agents.fixtures import fixture_digest
 from pytest_cefeval.agents.git import git_version
 from pytest_cefeval.agents.grading import Try, make_record
 from pytest_cefeval.agents.scratch import scratch_root
 from pytest_cefeval.agents.suite import Suite, find_suite, load_suite, load_tasks, metric_problems
-from pytest_cefeval.agents.tasks import TaskRegistry
+from pytest_cefeval.agents.tasks import Metrics, TaskRegistry
 from pytest_cefeval.agents.workspace import Workspace
 from pytest_cefeval.cases import Case
 from pytest_cefeval.config import Project
@@ -25,7 +25,8 @@ from pytest_cefeval.names import name_problem
 from pytest_cefeval.redaction import SecretFinder
 from pytest_cefeval.results.keys import RunId
 from pytest_cefeval.results.records import RunRecord
-from pytest_cefeval.runner.eval import Call, CutShort, Eval, Provider
+from pytest_cefeval.runner.eval import Eval, Provider
+from pytest_cefeval.runner.run import CutShort, Run
 
 
 def load_suite_eval(
@@ -52,6 +53,8 @@ def load_suite_eval(
 
 
 class SuiteEval(Eval):
+    """A cell's call is the agent's work and its grading; its score, the expectations."""
+
     def __init__(
         self,
         project: Project,
@@ -87,7 +90,8 @@ class SuiteEval(Eval):
         self._lock = threading.Lock()
         self._workspace: Workspace | None = None
         self._closed = False
-        self._experiment_id = ""
+        # Between call and score. The record has them clipped and redacted.
+        self._metrics: dict[Run, Metrics] = {}
 
     @functools.cached_property
     def _digests(self) -> dict[str, str]:
@@ -147,28 +151,31 @@ class SuiteEval(Eval):
             self.suite.cells[run_id.case_id].provider, self.suite.table.per_provider_jobs
         )
 
-    def execute(self, call: Call) -> RunRecord:
-        cell = self.suite.cells[call.run_id.case_id]
+    def call(self, run: Run) -> RunRecord:
+        cell = self.suite.cells[run.id.case_id]
         with self._lock:
             if self._closed:
                 raise CutShort
             if self._workspace is None:
                 namespace = self._project.config.scratch_namespace
-                self._workspace = Workspace(namespace, call.experiment_id, self._keep_repos)
+                self._workspace = Workspace(namespace, run.experiment.id, self._keep_repos)
             workspace, digest = self._workspace, self._digests[cell.fixture.id]
         secrets = SecretFinder(os.environ.copy())
         timeout_s = self._timeout_ms / 1000 if self._timeout_ms else cell.fixture.timeout_s
-        return CellRun(self.suite, cell, call, workspace, secrets, timeout_s, digest).run()
-
-    def failure(self, run_id: RunId, error: str) -> RunRecord:
-        lost = Try(error=error, is_fault=True, usage=Usage())
-        secrets = SecretFinder(os.environ.copy())
-        record = make_record(self.suite, run_id, [lost], secrets, self._experiment_id, False)
-        record.case_sha256 = self._digests[self.suite.cells[run_id.case_id].fixture.id]
+        call = CellCall(self.suite, cell, run, workspace, secrets, timeout_s, digest)
+        record = call.call()
+        self._metrics[run] = call.tries[-1].metrics
         return record
 
-    def route(self, experiment_id: str) -> None:
-        self._experiment_id = experiment_id
+    def score(self, run: Run, record: RunRecord) -> None:
+        secrets = SecretFinder(os.environ.copy())
+        grading.score_cell(self.suite, record, self._metrics.pop(run, {}), secrets)
+
+    def failure(self, run: Run, error: str) -> RunRecord:
+        lost = Try(error=error, is_fault=True, usage=Usage())
+        record = make_record(self.suite, run, [lost], SecretFinder(os.environ.copy()))
+        record.case_sha256 = self._digests[self.suite.cells[run.id.case_id].fixture.id]
+        return record
 
     def close(self) -> None:
         with self._lock:

@@ -9,7 +9,7 @@ from pytest_cefeval.analysis import statistics
 from pytest_cefeval.analysis.statistics import Interval, mean, percentile, reported, total
 from pytest_cefeval.results.records import Experiment, Results, RunRecord
 from pytest_cefeval.results.summary import FieldSummary, Summary
-from pytest_cefeval.scoring.score import FIELD_SCORER, LIMIT_SCORER, verdict
+from pytest_cefeval.scoring.score import COMPOSITE, FIELD_SCORER, LIMIT_SCORER, verdict
 
 # A score's scorer and key.
 ScoreId = tuple[str, str]
@@ -32,7 +32,9 @@ def composite(run: RunRecord) -> float | None:
         return None
     if run.status != "completed":
         return 0.0
-    value = (run.cell or {}).get("composite")
+    # Release 0.1.0 stored it in the cell's row alone.
+    in_the_row = (run.cell or {}).get(COMPOSITE)
+    value = next((s.value for s in run.scores if s.key == COMPOSITE and s.value), in_the_row)
     return float(value) if isinstance(value, int | float) and reported([value]) else None
 
 

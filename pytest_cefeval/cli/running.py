@@ -67,7 +67,7 @@ def _spelled(flag: Flag, value: Any) -> list[str]:
 def _call_pytest(invocation: Invocation, args: list[str], options: dict[str, Any]) -> None:
     import pytest
 
-    from pytest_cefeval.plugin.host import QUIET, Host
+    from pytest_cefeval.plugin.arguments import QUIET, Host
 
     store = invocation.store_options
     options |= {"store": store.location, "endpoint": store.endpoint}
@@ -127,7 +127,7 @@ def rescore(
     This makes a new experiment, and never calls the target.
     """
     from pytest_cefeval.commands.rescore import plan_rescore
-    from pytest_cefeval.commands.run import run_subject
+    from pytest_cefeval.commands.run import run_eval
     from pytest_cefeval.commands.setting import Options
 
     options = Options(
@@ -139,19 +139,19 @@ def rescore(
     )
     report = invocation.progress("rescoring")
     with invocation.running_project_code():
-        planner, subject = plan_rescore(
+        planner, eval = plan_rescore(
             invocation.project, invocation.opened, source_id, options, dataset, rejudge=rejudge
         )
-        for warning in subject.warnings:
+        for warning in eval.warnings:
             invocation.warn(warning)
         try:
-            conclusion = run_subject(planner, subject, lambda now: report(now.done, now.total))
+            conclusion = run_eval(planner, eval, lambda now: report(now.done, now.total))
         except KeyboardInterrupt:
             invocation.warn(f"to resume, add --experiment {planner.setting.experiment_id}")
             raise
-    for warning in subject.unreadable:
+    for warning in eval.unreadable:
         invocation.warn(warning)
     meta = conclusion.published[0].results.meta.model_dump(mode="json")
-    invocation.output({**meta, "leftOut": subject.left_out}, conclusion.lines)
-    if conclusion.lost:
+    invocation.output({**meta, "leftOut": eval.left_out}, conclusion.lines)
+    if conclusion.is_broken:
         sys.exit(1)

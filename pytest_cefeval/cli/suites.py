@@ -38,10 +38,8 @@ def estimate(
     from pytest_cefeval.results.repository import find_experiment, read_results
 
     with invocation.running_project_code():
-        subject = load_suite_eval(
-            invocation.project, suite, repeats=repeats, tasks=invocation.tasks
-        )
-        subject.rehearse()
+        eval = load_suite_eval(invocation.project, suite, repeats=repeats, tasks=invocation.tasks)
+        eval.rehearse()
     earlier = []
     basis = (
         f"A guess of {sum(ASSUMED_TOKENS):,} tokens and {ASSUMED_WALL_S:g} s a run; "
@@ -50,14 +48,14 @@ def estimate(
     if profile_from is not None:
         store = invocation.opened.store
         meta = find_experiment(
-            store, profile_from, subject.scope if profile_from == "latest" else None
+            store, profile_from, eval.scope if profile_from == "latest" else None
         )
         if not (earlier := usable_runs(read_results(store, meta).runs)):
             raise InputError(f"{meta.id} has no finished agent run to take a profile from")
         profile_from, basis = meta.id, f"Based on {len(earlier):,} runs of {meta.id}."
-    estimated = estimate_suite(subject.suite, subject.repeats, jobs, earlier)
+    estimated = estimate_suite(eval.suite, eval.repeats, jobs, earlier)
     providers = [{"provider": each.provider, **_figures(each)} for each in estimated.providers]
-    data = {"suite": subject.name, "profileFrom": profile_from, **_figures(estimated.total)}
+    data = {"suite": eval.name, "profileFrom": profile_from, **_figures(estimated.total)}
     invocation.output({**data, "providers": providers}, [*_table(estimated), basis])
 
 

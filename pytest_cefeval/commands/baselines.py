@@ -96,11 +96,11 @@ def find_baseline(
     at_hand: Collection[Case] = (),
 ) -> Results | None:
     """The first of `named` that ran what `meta` did; else the stored baseline, if that did."""
-    scope, ran = scope_of(meta), (meta.dataset, meta.subject)
+    scope, ran = scope_of(meta), meta.identity
     for name in [named] if isinstance(named, str) else named or ():
         for candidate in _candidates(opened, name, scope):
             other = candidate.meta if isinstance(candidate, Results) else candidate
-            if (other.dataset, other.subject) == ran and other.kind == meta.kind:
+            if other.identity == ran and other.kind == meta.kind:
                 if isinstance(candidate, Results):
                     return candidate
                 if other.id != meta.id:
@@ -111,7 +111,9 @@ def find_baseline(
     stored = read_meta(opened.store, scope, str(stored_id))
     if stored is None:
         raise InputError(f"the stored baseline of {meta.dataset}, {stored_id}, is not in the store")
-    return load_results(opened, stored, at_hand) if stored.subject == meta.subject else None
+    return (
+        load_results(opened, stored, at_hand) if stored.identity[1:] == meta.identity[1:] else None
+    )
 
 
 def _candidates(opened: OpenedStore, name: str, scope: str) -> Sequence[Experiment | Results]:
@@ -127,13 +129,13 @@ def _candidates(opened: OpenedStore, name: str, scope: str) -> Sequence[Experime
     return experiments_named(store, scope, name)
 
 
-def check_baselines(opened: OpenedStore, named: Sequence[str], subjects: Sequence[Eval]) -> None:
+def check_baselines(opened: OpenedStore, named: Sequence[str], evals: Sequence[Eval]) -> None:
     """Refuse, before anything is paid for, a baseline that would apply to nothing."""
     problems = Problems()
-    running = {(subject.name, subject.function) for subject in subjects}
-    scopes = {subject.scope for subject in subjects}
+    running = {eval.identity for eval in evals}
+    scopes = {eval.scope for eval in evals}
     for name in named:
-        if name == LATEST or not subjects:
+        if name == LATEST or not evals:
             continue
         with problems.gather():
             found = [each for scope in scopes for each in _candidates(opened, name, scope)]
@@ -144,7 +146,7 @@ def check_baselines(opened: OpenedStore, named: Sequence[str], subjects: Sequenc
                     f"baseline {name!r} is neither a file nor an experiment of "
                     f"{' or '.join(sorted(scopes))} in {opened.location}{suggestion(name, known)}"
                 )
-            if running.isdisjoint((meta.dataset, meta.subject) for meta in metas):
+            if running.isdisjoint(meta.identity for meta in metas):
                 ran = metas[0].subject or metas[0].dataset
                 raise InputError(f"baseline {name!r} ran {ran}, which is not part of this run")
     problems.raise_if_any()

@@ -166,7 +166,11 @@ class Finder:
         scope, dataset = self.scope(), self.dataset
         if like:
             scope, dataset = scope or scope_of(like), dataset or like.dataset
-        metas = [m for m in self._listed(scope, dataset) if not like or m.subject == like.subject]
+        metas = [
+            m
+            for m in self._listed(scope, dataset)
+            if not like or m.identity[1:] == like.identity[1:]
+        ]
         metas = [meta for meta in metas if meta.id != but]
         completed = [meta for meta in metas if meta.status == "completed"]
         if but and not completed:

@@ -8,7 +8,7 @@ from pytest_cefeval.analysis.gates import gate_failures
 from pytest_cefeval.cases import Case
 from pytest_cefeval.commands.baselines import find_baseline, with_cases
 from pytest_cefeval.commands.publish import Published, close_experiment
-from pytest_cefeval.commands.session import Execution, Tally, pin_is_spare, release_pin
+from pytest_cefeval.commands.session import Session, Tally, pin_is_spare, release_pin
 from pytest_cefeval.commands.setting import Setting
 from pytest_cefeval.errors import CefError
 from pytest_cefeval.reports.terminal import Line, closing_summary
@@ -19,25 +19,27 @@ from pytest_cefeval.runner.recorder import deliver_spool
 
 @dataclass
 class Conclusion:
+    """What there is to say about all the experiments of a run."""
+
     published: list[Published] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
     # Those of the lines that say why a result is not all that was asked for.
     notes: list[str] = field(default_factory=list)
     failed_gates: list[str] = field(default_factory=list)
-    # Whether some records are nowhere but in `lines`.
-    lost: bool = False
+    # Whether an error stopped the runs, or some records are nowhere but in `lines`.
+    is_broken: bool = False
     # Whether a resume would have something to do.
     resumable: bool = False
 
 
-def conclude_execution(execution: Execution) -> Conclusion:
+def conclude_session(session: Session) -> Conclusion:
     """For runs that were made in this process, whose records and cases are at hand."""
-    conclusion, interrupted = Conclusion(), execution.runner.interrupted
-    for subject, recorder in execution.recorders.items():
-        tally, known = execution.tally(subject), recorder.records.copy()
-        _conclude(conclusion, execution.setting, tally, interrupted, known, subject.cases)
-    execution.close()
-    return _with_store_lines(conclusion, execution.setting, {})
+    conclusion, interrupted = Conclusion(), session.executor.interrupted
+    for eval, recorder in session.recorders.items():
+        tally, known = session.tally(eval), recorder.records.copy()
+        _conclude(conclusion, session.setting, tally, interrupted, known, eval.cases)
+    session.close()
+    return _with_store_lines(conclusion, session.setting, {})
 
 
 def conclude_workers(setting: Setting, tallies: Iterable[Tally], interrupted: bool) -> Conclusion:
@@ -115,13 +117,15 @@ def _conclude(
         key, location = f"{experiment_prefix(results.meta)}report.html", setting.opened.location
         report = f"{location}/{key}" if setting.opened.is_local else f"{key} in {location}"
         lines.append(Line(f"report: {report}", None))
+    if tally.error:
+        lines += [Line(line, "bad") for line in f"ERROR: {tally.error}".splitlines()]
     if tally.unsaved:
         lines.append(Line("NOT SAVED ANYWHERE; store each record under its key:", "bad"))
         lines += [Line(f"{key} {record}", None) for key, record in tally.unsaved.items()]
     conclusion.published.append(published)
     conclusion.notes += notes
     conclusion.lines += [*lines, Line("", None)]
-    conclusion.lost |= bool(tally.unsaved)
+    conclusion.is_broken |= bool(tally.unsaved or tally.error)
     conclusion.resumable |= results.meta.status != "completed" and (
         interrupted or bool(tally.not_run or tally.unchecked or published.error)
     )

@@ -1,41 +1,48 @@
-"""A dataset on a workflow version, as run_ids of work."""
+"""A dataset on a workflow: how each of its cases is called and scored."""
 
 import contextlib
-import functools
-import threading
-import time
 import traceback
-from collections.abc import Callable
-from typing import Any, cast
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from pytest_cefeval.clock import elapsed_ms
 from pytest_cefeval.datasets.selection import Frozen, Selection
-from pytest_cefeval.errors import Problems, describe_exception
+from pytest_cefeval.errors import (
+    OUT_OF_FILES,
+    Problems,
+    causes,
+    describe_exception,
+    is_out_of_files,
+)
 from pytest_cefeval.results.keys import RunId
 from pytest_cefeval.results.records import RunMetrics, RunRecord, RunStatus
-from pytest_cefeval.runner.eval import Call, CutShort, Eval
-from pytest_cefeval.runner.run import current_job
+from pytest_cefeval.runner.eval import Eval
+from pytest_cefeval.runner.run import CutShort, Run
+from pytest_cefeval.runner.timeouts import TimedOut
 from pytest_cefeval.scorers.grader import Grader
 from pytest_cefeval.targets.outputs import json_output
 from pytest_cefeval.targets.protocol import (
-    FunctionTarget,
     Outcome,
     RunContext,
     Target,
     TargetError,
-    TargetTimeout,
+    Unavailable,
     as_amount,
-    as_outcome,
 )
 from pytest_cefeval.targets.workflow import Workflow
 from pytest_cefeval.text import clip
 
 MAX_ERROR_CHARACTERS = 4000
+_OTHER_LOOP = ("different event loop", "attached to a different loop", "Event loop is closed")
+_ONE_LOOP_ADVICE = (
+    "an async client was used from several event loops, as run_sync and asyncio.run do from "
+    "threads; make the target `async def` and await the call, or make the client inside it"
+)
 
 
 def run_ids_of(selection: Selection, repeats: int) -> list[RunId]:
+    """Every case has its first repeat before any has its second."""
     return [RunId(case.id, repeat) for repeat in range(1, repeats + 1) for case in selection.cases]
 
 
@@ -50,44 +57,45 @@ class DatasetEval(Eval):
         *,
         repeats: int,
         timeout_ms: int,
+        params: Mapping[str, Any],
         function: str | None = None,
         body: Target | None = None,
     ) -> None:
-        self.name, self.function, self.scope = name, function, f"workflows/{workflow.id}"
+        self.name = name
+        self.function = function
+        self.params = params
+        self.scope = f"workflows/{workflow.id}"
         self.cases = {case.id: case for case in selection.cases}
         self.run_ids = run_ids_of(selection, repeats)
-        self._selection, self._workflow = selection, workflow
-        self._repeats, self._timeout_ms, self._limit_s = repeats, timeout_ms, timeout_ms / 1000
+        self._selection = selection
+        self._workflow = workflow
+        self._repeats = repeats
+        self._timeout_ms = timeout_ms
         self._frozen: Frozen | None = None
-        problems, result_fields = Problems(), None
+        self._result_fields = None
+        problems = Problems()
         with problems.gather():
             self.target = body or workflow.target
         with problems.gather():
-            result_fields = None if body else workflow.result_fields
+            self._result_fields = None if body else workflow.result_fields
         with problems.gather():
             self._grader = Grader.from_config(
                 workflow.project,
                 workflow.id,
                 header_limits=selection.limits,
-                result_fields=result_fields,
+                result_fields=self._result_fields,
                 scorers=workflow.choice.scorers,
-                timeout_ms=max(timeout_ms, workflow.project.config.timeout_ms),
+                timeout_ms=timeout_ms,
             )
             problems += self._grader.problems(selection.cases)
         problems.raise_if_any()
-        self._result_fields = result_fields
         self.warnings = [*selection.notes, *self._grader.warnings(selection.cases)]
-
-    @property
-    def fits_on_loop(self) -> bool:
-        is_async = isinstance(self.target, FunctionTarget) and self.target.keeps_time
-        return is_async and not self._grader.may_wait(self.cases.values())
 
     def settings(self) -> dict[str, Any]:
         return {
             "workflowVersion": self._workflow.version,
             "target": None if self.function else self._workflow.target_name,
-            **getattr(self.target, "settings", {}),
+            **self.target.settings(),
             "repeats": self._repeats,
             "scorers": list(self._grader.names),
             "resultFields": self._result_fields,
@@ -107,119 +115,107 @@ class DatasetEval(Eval):
             "repeats": self._repeats,
         }
 
-    def route(self, experiment_id: str) -> Callable[[], None] | None:
+    def pin(self, experiment_id: str) -> Callable[[], None] | None:
         return self._workflow.pin(experiment_id)
 
     def close(self) -> None:
-        if close := getattr(self.target, "close", None):
-            close()
+        self.target.close()
 
-    def failure(self, run_id: RunId, error: str) -> RunRecord:
-        return self._graded(self._record(run_id, "failed", error))
-
-    def execute(self, call: Call) -> RunRecord:
-        if getattr(self.target, "keeps_time", False):
-            record = self._perform(call)
-        else:
-            late = functools.partial(self._late, call.run_id)
-            record = call.within(self._limit_s, lambda: self._perform(call), late)
-        return self._graded(record, call.cancelled)
-
-    async def execute_on_loop(self, call: Call) -> RunRecord:
-        late = functools.partial(self._late, call.run_id)
-        record = await call.within_on_loop(self._limit_s, self._perform_on_loop(call), late)
-        return self._graded(record)
-
-    def _arguments(self, call: Call) -> tuple[Any, RunContext]:
-        # A copy, or a target that changes its input would change it for the next repeat.
-        input = from_json(to_json(self.cases[call.run_id.case_id].input))
-        return input, RunContext(call.context, *call.run_id, call.attempt, self._workflow.version)
-
-    def _perform(self, call: Call) -> RunRecord:
-        arguments, record = self._arguments(call), self._record(call.run_id, "completed")
-        started = time.perf_counter()
+    def call(self, run: Run) -> RunRecord:
+        # Copies, or a target that changes them would change them for the next run.
+        input = from_json(to_json(self.cases[run.id.case_id].input))
+        version = self._workflow.version
+        context = RunContext(run.context_id, *run.id, run.attempt, version, dict(self.params))
+        record = self._record(run, "completed")
+        run.limit(self._timeout_ms / 1000)
         try:
-            _fill(record, self.target.perform(*arguments, self._limit_s, call.cancelled), started)
-        except TargetTimeout:
-            return self._timed_out(call.run_id)
+            _fill(record, self.target.call(input, context, run), run)
+        except TimedOut as timeout:
+            record = self._record(run, "timeout", f"timed out after {self._timeout_ms} ms")
+            record.metrics.duration_ms = self._timeout_ms
+            _print_stack(run, "It was here when it timed out:", timeout.stack)
         except BaseException as error:
-            on_main_thread = threading.current_thread() is threading.main_thread()
-            if isinstance(error, CutShort) or (
-                isinstance(error, KeyboardInterrupt) and on_main_thread
-            ):
+            if isinstance(error, CutShort) or (isinstance(error, KeyboardInterrupt) and run.inline):
                 raise
-            _fill_failure(record, error, started)
+            _fill_failure(record, error, run)
         return record
 
-    async def _perform_on_loop(self, call: Call) -> RunRecord:
-        arguments, record = self._arguments(call), self._record(call.run_id, "completed")
-        target, started = cast(FunctionTarget, self.target), time.perf_counter()
-        try:
-            _fill(record, as_outcome(await target.call(*arguments)), started)
-        except BaseException as error:
-            _fill_failure(record, error, started)
+    def scoring_may_wait(self, record: RunRecord) -> bool:
+        return self._grader.may_wait(self.cases[record.case_id])
+
+    def score(self, run: Run, record: RunRecord) -> None:
+        self._grader.grade(self.cases[record.case_id], record, run)
+
+    def failure(self, run: Run, error: str) -> RunRecord:
+        return self._record(run, "failed", error)
+
+    def late_record(self, run: Run, value: Any, error: BaseException | None) -> RunRecord | None:
+        outcome = error.outcome if isinstance(error, TargetError) else value
+        if not isinstance(outcome, Outcome):
+            return None
+        record = self._record(run, "timeout", "it returned after its timeout")
+        with contextlib.suppress(TargetError):
+            _fill(record, outcome, run)
+        record.metrics.duration_ms = as_amount(outcome.duration_ms)
         return record
 
-    def _timed_out(self, run_id: RunId) -> RunRecord:
-        record = self._record(run_id, "timeout", f"timed out after {self._timeout_ms} ms")
-        record.metrics.duration_ms = self._timeout_ms
-        return record
-
-    def _late(self, run_id: RunId) -> RunRecord:
-        """Stands in for all of `execute`, which never returns, and so is graded here."""
-        return self._graded(self._timed_out(run_id))
-
-    def _record(self, run_id: RunId, status: RunStatus, error: str | None = None) -> RunRecord:
+    def _record(self, run: Run, status: RunStatus, error: str | None = None) -> RunRecord:
         assert self._frozen, "describe() comes first"
-        pin = self._frozen.pins[run_id.case_id]
+        pin = self._frozen.pins[run.id.case_id]
         return RunRecord(
-            case_id=run_id.case_id,
+            case_id=run.id.case_id,
             case_rev=pin.rev,
             case_sha256=pin.sha256,
-            repeat=run_id.repeat,
+            repeat=run.id.repeat,
             status=status,
             error=error,
         )
 
-    def _graded(self, record: RunRecord, cancelled: threading.Event | None = None) -> RunRecord:
-        self._grader.grade(self.cases[record.case_id], record, cancelled)
-        return record
 
-
-def _fill(record: RunRecord, outcome: Outcome, started: float) -> None:
-    record.metrics = _metrics(outcome, elapsed_ms(started))
+def _fill(record: RunRecord, outcome: Outcome, run: Run) -> None:
+    reported = (outcome.duration_ms, outcome.tokens, outcome.steps, outcome.cost)
+    duration_ms, *used = [None if value is None else as_amount(value) for value in reported]
+    record.metrics = RunMetrics(
+        run.deadline.elapsed_ms if duration_ms is None else duration_ms, *used
+    )
     record.output = json_output(outcome.output)
 
 
-def _fill_failure(record: RunRecord, error: BaseException, started: float) -> None:
+def _fill_failure(record: RunRecord, error: BaseException, run: Run) -> None:
     if isinstance(error, TargetError) and error.outcome:
         with contextlib.suppress(TargetError):
-            _fill(record, error.outcome, started)
+            _fill(record, error.outcome, run)
         if error.outcome.output is None:
             record.output = None
     if record.metrics.duration_ms is None:
-        record.metrics.duration_ms = elapsed_ms(started)
-    record.status, record.error = "failed", _explain(error)
+        record.metrics.duration_ms = run.deadline.elapsed_ms
+    record.status = "failed"
+    record.error = storable(_explain(error, run))
+    if is_out_of_files(error):
+        record.fault = OUT_OF_FILES
+    elif isinstance(error, Unavailable):
+        record.fault = record.error
 
 
-def _explain(error: BaseException) -> str:
+def _explain(error: BaseException, run: Run) -> str:
     if isinstance(error, TargetError):
-        text = str(error)
+        text = str(error) or type(error).__name__
     else:
         text = describe_exception(error)
-        if job := current_job.get():
-            frames = traceback.extract_tb(error.__traceback__)
-            own = [frame for frame in frames if "/pytest_cefeval/" not in frame.filename]
-            job.print("".join(["Traceback:\n", *traceback.format_list(own[-10:]), text, "\n"]))
-    return storable(text)
+        _print_stack(run, "Traceback:", traceback.extract_tb(error.__traceback__))
+        run.print(text + "\n")
+    said = (str(each) for each in causes(error) if type(each) is RuntimeError)
+    if any(words in message for message in said for words in _OTHER_LOOP):
+        return f"{_ONE_LOOP_ADVICE}: {text}"
+    return text
+
+
+def _print_stack(run: Run, title: str, frames: traceback.StackSummary) -> None:
+    ours = [at for at, frame in enumerate(frames) if "/pytest_cefeval/" in frame.filename]
+    if own := frames[ours[-1] + 1 :] if ours else frames:
+        run.print("".join([title, "\n", *traceback.format_list(own[-10:])]))
 
 
 def storable(text: str) -> str:
     """Bounded, and free of the lone surrogates that JSON in UTF-8 cannot hold."""
     return clip(text, MAX_ERROR_CHARACTERS).encode(errors="backslashreplace").decode()
-
-
-def _metrics(outcome: Outcome, measured_ms: float) -> RunMetrics:
-    reported = (outcome.duration_ms, outcome.tokens, outcome.steps, outcome.cost)
-    duration_ms, *used = [None if value is None else as_amount(value) for value in reported]
-    return RunMetrics(measured_ms if duration_ms is None else duration_ms, *used)

@@ -1,11 +1,12 @@
 """From what the user typed to evals and their experiment ids. Writes nothing, calls nothing."""
 
 import os
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pytest_cefeval.commands.baselines import check_baselines
 from pytest_cefeval.commands.dataset_eval import DatasetEval, run_ids_of
@@ -24,8 +25,8 @@ from pytest_cefeval.names import name_problem, suggestion
 from pytest_cefeval.results.keys import RunId, context_prefix, part_id
 from pytest_cefeval.results.records import Experiment
 from pytest_cefeval.results.repository import experiment_ids, experiments_named
-from pytest_cefeval.runner.eval import Eval
-from pytest_cefeval.runner.recorder import check_resumable
+from pytest_cefeval.runner.attempts import check_resumable
+from pytest_cefeval.runner.eval import Eval, Provider
 from pytest_cefeval.scorers.grader import Grader
 from pytest_cefeval.targets.protocol import Target
 
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Source:
+    """Where a dataset is, and whose it is."""
+
     workflow_id: str
     name: str
     # None if the dataset is only in the store.
@@ -43,6 +46,8 @@ class Source:
 
 
 class Sources:
+    """From what the user typed to the dataset that it means. Reads no case."""
+
     def __init__(self, setting: Setting) -> None:
         self._setting, self._project = setting, setting.project
 
@@ -135,39 +140,104 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))
 
 
-@dataclass(eq=False)
-class DatasetPlan:
+# A dataset, or a suite's file.
+Origin = Source | Path
+
+
+class Plan(ABC):
+    """The runs that a dataset or a suite would take. Listing them imports no target."""
+
+    run_ids: Sequence[RunId]
+    repeats: int
+    # By case id: its tags, and the file and line that hold it.
+    tags: Mapping[str, list[str]] = {}
+    places: Mapping[str, tuple[Path, int]] = {}
+
+    @abstractmethod
+    def eval(
+        self,
+        params: Mapping[str, Any] = {},
+        function: str | None = None,
+        body: Target | None = None,
+    ) -> Eval:
+        """What makes the runs: of a variant, and with a test function's `body` as the target."""
+
+    def provider(self, run_id: RunId) -> Provider | None:
+        """None for runs that share the `concurrency` limit."""
+        return None
+
+
+class DatasetPlan(Plan):
     """The cases that a run of the dataset would take."""
 
-    source: Source
-    local: LocalDataset | None
-    selection: Selection
-    repeats: int
+    def __init__(
+        self, setting: Setting, source: Source, local: LocalDataset | None, selection: Selection
+    ) -> None:
+        self._setting = setting
+        self.source = source
+        self.selection = selection
+        self.repeats = setting.options.repeats or 1
+        self.run_ids = run_ids_of(selection, self.repeats)
+        self.tags = {case.id: case.tags for case in selection.cases if case.tags}
+        self.places = local.places if local else {}
 
-    @cached_property
-    def run_ids(self) -> list[RunId]:
-        return run_ids_of(self.selection, self.repeats)
+    def eval(
+        self,
+        params: Mapping[str, Any] = {},
+        function: str | None = None,
+        body: Target | None = None,
+    ) -> DatasetEval:
+        return DatasetEval(
+            self.source.name,
+            self.selection,
+            self._setting.workflow(self.source.workflow_id),
+            repeats=self.repeats,
+            timeout_ms=self._setting.timeout_ms,
+            params=params,
+            function=function,
+            body=body,
+        )
 
-    @cached_property
-    def tags(self) -> dict[str, list[str]]:
-        return {case.id: case.tags for case in self.selection.cases if case.tags}
+
+class SuitePlan(Plan):
+    """A suite's cells."""
+
+    def __init__(self, suite: "SuiteEval") -> None:
+        self.suite = suite
+        self.run_ids = suite.run_ids
+        self.repeats = suite.repeats
+
+    def eval(self, *_: Any, **__: Any) -> Eval:
+        return self.suite
+
+    def provider(self, run_id: RunId) -> Provider:
+        return self.suite.provider(run_id)
 
 
 class Planner:
+    """Makes each plan once, and names the experiments."""
+
     def __init__(self, setting: Setting, tasks: "TaskRegistry | None" = None) -> None:
-        self.setting, self.sources, self._tasks = setting, Sources(setting), tasks
+        self.setting = setting
+        self.sources = Sources(setting)
+        self._tasks = tasks
         self._plans: dict[Source, DatasetPlan] = {}
-        self._suites: dict[Path, SuiteEval] = {}
+        self._suites: dict[Path, SuitePlan] = {}
         self._begun: dict[str, list[Experiment]] = {}
 
+    def plan(self, origin: Origin) -> Plan:
+        """Of a dataset or a suite."""
+        return self.dataset(origin) if isinstance(origin, Source) else self.suite(origin)
+
     def dataset(self, source: Source) -> DatasetPlan:
+        """Reads the cases."""
         if source not in self._plans:
             options, local = self.setting.options, None
             if source.path:
                 columns = options.expect_columns
                 local = load_dataset(source.path, columns, workflow_id=source.workflow_id)
             selection = self._select(source, local)
-            self._plans[source] = DatasetPlan(source, local, selection, options.repeats or 1)
+            self._plans[source] = DatasetPlan(self.setting, source, local, selection)
         return self._plans[source]
 
     def _select(self, source: Source, local: LocalDataset | None) -> Selection:
@@ -184,19 +254,6 @@ class Planner:
             return reopen(stored, meta.id, meta.dataset_version, meta.drafts, meta.omitted, local)
         return select_cases(stored, local, version)
 
-    def subject(
-        self, plan: DatasetPlan, function: str | None = None, body: Target | None = None
-    ) -> DatasetEval:
-        return DatasetEval(
-            plan.source.name,
-            plan.selection,
-            self.setting.workflow(plan.source.workflow_id),
-            repeats=plan.repeats,
-            timeout_ms=self.setting.timeout_ms,
-            function=function,
-            body=body,
-        )
-
     def check_workflow(self, workflow_id: str) -> None:
         """For when bad cases leave nothing to run: the code's problems are still worth knowing."""
         workflow, problems = self.setting.workflow(workflow_id), Problems()
@@ -208,12 +265,13 @@ class Planner:
             Grader.from_config(self.setting.project, workflow_id)
         problems.raise_if_any()
 
-    def suite(self, path: Path) -> "SuiteEval":
+    def suite(self, path: Path) -> SuitePlan:
+        """Reads and checks the suite's file."""
         from pytest_cefeval.agents.suite_eval import load_suite_eval
 
         if path not in self._suites:
             options = self.setting.options
-            self._suites[path] = load_suite_eval(
+            suite = load_suite_eval(
                 self.setting.project,
                 str(path),
                 keep_repos=options.keep_repos,
@@ -221,6 +279,7 @@ class Planner:
                 repeats=options.repeats,
                 tasks=self._tasks,
             )
+            self._suites[path] = SuitePlan(suite)
         return self._suites[path]
 
     def _begun_in(self, scope: str) -> list[Experiment]:
@@ -232,35 +291,34 @@ class Planner:
             self._begun[scope] = experiments_named(setting.store, scope, setting.experiment_id)
         return self._begun[scope]
 
-    def name_experiments(self, subjects: Sequence[Eval]) -> dict[Eval, str]:
-        """Each subject's experiment id. Refuses a resume with other settings, or a bad baseline."""
+    def name_experiments(self, evals: Sequence[Eval]) -> dict[Eval, str]:
+        """Each eval's experiment id. Refuses a resume with other settings, or a bad baseline."""
         named, problems = {}, Problems()
-        for subject in subjects:
+        for eval in evals:
             with problems.gather():
-                named[subject] = self._name(subject, is_only=len(subjects) == 1)
+                named[eval] = self._name(eval, is_only=len(evals) == 1)
         taken: dict[tuple[str, str], Eval] = {}
-        for subject, experiment_id in named.items():
-            if taken.setdefault((subject.scope, experiment_id.lower()), subject) is not subject:
+        for eval, experiment_id in named.items():
+            if taken.setdefault((eval.scope, experiment_id.lower()), eval) is not eval:
                 problems.append(f"two evals in this run would both be {experiment_id}; rename one")
         with problems.gather():
-            check_baselines(self.setting.opened, self.setting.options.baselines, subjects)
+            check_baselines(self.setting.opened, self.setting.options.baselines, evals)
         problems.raise_if_any()
         return named
 
-    def _name(self, subject: Eval, *, is_only: bool) -> str:
+    def _name(self, eval: Eval, *, is_only: bool) -> str:
         base = self.setting.experiment_id
-        suffixed = part_id(base, subject.name, subject.function)
-        begun = {meta.id: meta for meta in self._begun_in(subject.scope)}
+        suffixed = part_id(base, eval.identity)
+        begun = {meta.id: meta for meta in self._begun_in(eval.scope)}
         meta = begun.get(suffixed) or begun.get(base)
-        identity = (subject.name, subject.function)
-        if meta and (is_only or meta.id == suffixed or (meta.dataset, meta.subject) == identity):
-            check_resumable(meta, subject)
+        if meta and (is_only or meta.id == suffixed or meta.identity == eval.identity):
+            check_resumable(meta, eval)
             return meta.id
         experiment_id = base if is_only and not begun else suffixed
         if problem := name_problem("experiment id", experiment_id):
             raise InputError(problem)
         if self.setting.options.experiment_id is not None:
-            self._refuse_clash(subject.scope, experiment_id)
+            self._refuse_clash(eval.scope, experiment_id)
         return experiment_id
 
     def _refuse_clash(self, scope: str, experiment_id: str) -> None:

@@ -15,9 +15,10 @@ from pytest_cefeval.reports.junit import render_junit
 from pytest_cefeval.reports.markdown import render_markdown
 from pytest_cefeval.reports.rows import dataset_csv, suite_files
 from pytest_cefeval.results.keys import experiment_prefix, scope_of
-from pytest_cefeval.results.records import Experiment, Results, RunRecord, run_order
+from pytest_cefeval.results.records import NOT_SCORED, Experiment, Results, RunRecord, run_order
 from pytest_cefeval.results.repository import encode_meta, read_meta, read_results
-from pytest_cefeval.runner.recorder import deliver_spool, last_attempt
+from pytest_cefeval.runner.attempts import last_attempt
+from pytest_cefeval.runner.recorder import deliver_spool
 from pytest_cefeval.store.opening import OpenedStore
 from pytest_cefeval.store.protocol import EvalStore, overlapped
 from pytest_cefeval.store.spool import SpooledStore
@@ -114,6 +115,7 @@ def count_runs(store: EvalStore, meta: Experiment) -> int:
 def _finished(results: Results, unfinished: str, fully_scored: bool) -> Results:
     meta = results.meta
     is_whole = len(results.runs) >= (meta.planned_runs or 0) and not results.unreadable
+    fully_scored = fully_scored and all(run.fault != NOT_SCORED for run in results.runs)
     meta.status = "completed" if is_whole and fully_scored else unfinished
     meta.finished_at = timestamp()
     return results

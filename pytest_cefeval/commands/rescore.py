@@ -20,7 +20,8 @@ from pytest_cefeval.names import some_of
 from pytest_cefeval.results.keys import RunId, experiment_prefix, run_key, scope_of
 from pytest_cefeval.results.records import Experiment, RunRecord
 from pytest_cefeval.results.repository import find_experiment, read_meta, read_run
-from pytest_cefeval.runner.eval import Call, CutShort, Eval
+from pytest_cefeval.runner.eval import Eval
+from pytest_cefeval.runner.run import CutShort, Run
 from pytest_cefeval.scorers.grader import Grader
 from pytest_cefeval.scoring.score import JUDGE_SCORER
 from pytest_cefeval.scoring.values import equal
@@ -37,11 +38,18 @@ _WHY_LEFT_OUT = {
 
 
 class RescoreEval(Eval):
+    """Its "call" reads the output that another experiment paid for."""
+
     def __init__(
         self, setting: Setting, source: Experiment, today: Selection, *, rejudge: bool
     ) -> None:
-        self.name, self.scope, self.function = source.dataset, scope_of(source), source.subject
-        self._store, self._source, self._today = setting.store, source, today
+        self.name = source.dataset
+        self.scope = scope_of(source)
+        self.function = source.subject
+        self.params = source.params
+        self._store = setting.store
+        self._source = source
+        self._today = today
         self._paid = _first_scoring(setting.store, source)
         then, now = cases_of(setting.opened, source), {case.id: case for case in today.cases}
         self.cases = {
@@ -101,15 +109,24 @@ class RescoreEval(Eval):
             "rescored_from": self._source.id,
         }
 
-    def execute(self, call: Call) -> RunRecord:
-        record, pin = self._read(self._source, call.run_id), self._pins[call.run_id.case_id]
-        record.case_rev, record.case_sha256, record.metrics.judge_cost = pin.rev, pin.sha256, None
-        if self._paid is not self._source:
-            record.metrics.cost = self._read(self._paid, call.run_id).metrics.cost
+    def call(self, run: Run) -> RunRecord:
+        record, pin = self._read(self._source, run.id), self._pins[run.id.case_id]
+        record.case_rev = pin.rev
+        record.case_sha256 = pin.sha256
+        record.metrics.judge_cost = None
         if not self._keeps_verdicts:
             record.scores = [score for score in record.scores if score.scorer != JUDGE_SCORER]
-        self._grader.grade(self.cases[call.run_id.case_id], record, call.cancelled)
+        return record
+
+    def score(self, run: Run, record: RunRecord) -> None:
+        if self._paid is not self._source or run.replayed:
+            record.metrics.cost = self._read(self._paid, run.id).metrics.cost
+        self._grader.grade(self.cases[run.id.case_id], record, run)
         # It has been held against `maxCost`, and stays with the experiment that spent it.
+        record.metrics.cost = None
+
+    def failure(self, run: Run, error: str) -> RunRecord:
+        record = self.call(run)
         record.metrics.cost = None
         return record
 
@@ -187,8 +204,8 @@ def rescore_experiment(
     )
     project = Project.find()
     opened = opened_store(store, project)
-    planner, subject = plan_rescore(project, opened, source_id, options, dataset, rejudge=rejudge)
-    meta = run_from_python(planner, subject, on_progress)
-    for warning in subject.unreadable:
+    planner, eval = plan_rescore(project, opened, source_id, options, dataset, rejudge=rejudge)
+    meta = run_from_python(planner, eval, on_progress)
+    for warning in eval.unreadable:
         warnings.warn(warning, stacklevel=3)
     return meta

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_cefeval.commands.conclude import Conclusion, conclude_execution
+from pytest_cefeval.commands.conclude import Conclusion, conclude_session
 from pytest_cefeval.commands.plan import Planner
-from pytest_cefeval.commands.session import Execution
+from pytest_cefeval.commands.session import Session
 from pytest_cefeval.commands.setting import Options, Setting
 from pytest_cefeval.config import Project
 from pytest_cefeval.datasets.api import opened_store
@@ -17,7 +17,7 @@ from pytest_cefeval.errors import StoreError
 from pytest_cefeval.garbage import seldom_collected
 from pytest_cefeval.results.records import Experiment, RunRecord
 from pytest_cefeval.runner.eval import Eval
-from pytest_cefeval.runner.run import Job
+from pytest_cefeval.runner.run import Run
 from pytest_cefeval.scoring.result_fields import ResultFields
 from pytest_cefeval.store.protocol import EvalStore
 from pytest_cefeval.targets.workflow import WorkflowChoice
@@ -25,6 +25,8 @@ from pytest_cefeval.targets.workflow import WorkflowChoice
 
 @dataclass(frozen=True, slots=True)
 class Progress:
+    """Given to `on_progress` as each run ends: `done` of `total` are over."""
+
     done: int
     total: int
     # Of the run that has just ended, with long values clipped; None if it was not run.
@@ -75,18 +77,18 @@ def run_experiment(
     if target is not None and workflow_id is not None:
         project = project.with_workflow(workflow_id)
     planner = Planner(Setting(project, opened_store(store, project), options))
-    subject = planner.subject(planner.dataset(planner.sources.find(dataset)))
-    return run_from_python(planner, subject, on_progress)
+    eval = planner.dataset(planner.sources.find(dataset)).eval()
+    return run_from_python(planner, eval, on_progress)
 
 
 def run_from_python(
-    planner: Planner, subject: Eval, on_progress: Callable[[Progress], object] | None
+    planner: Planner, eval: Eval, on_progress: Callable[[Progress], object] | None
 ) -> Experiment:
     """What a terminal would show in colour becomes a warning, for the caller's caller."""
-    for warning in subject.warnings:
+    for warning in eval.warnings:
         warnings.warn(warning, stacklevel=4)
-    conclusion = run_subject(planner, subject, on_progress)
-    if conclusion.lost:
+    conclusion = run_eval(planner, eval, on_progress)
+    if conclusion.is_broken:
         raise StoreError("\n".join(line.text for line in conclusion.lines))
     for note in conclusion.notes:
         warnings.warn(note, stacklevel=4)
@@ -96,31 +98,29 @@ def run_from_python(
     return conclusion.published[0].results.meta
 
 
-def run_subject(
-    planner: Planner, subject: Eval, on_progress: Callable[[Progress], object] | None = None
+def run_eval(
+    planner: Planner, eval: Eval, on_progress: Callable[[Progress], object] | None = None
 ) -> Conclusion:
     """Make all its runs. Whatever stops it, what has finished is saved and summed up."""
-    setting, over = planner.setting, queue.SimpleQueue[Job]()
-    experiment_ids = planner.name_experiments([subject])
+    setting, ended = planner.setting, queue.SimpleQueue[Run]()
+    experiment_ids = planner.name_experiments([eval])
     setting.opened.check_writable()
-    execution = Execution(setting, experiment_ids, over.put)
-    with execution.interrupts.handled():
+    session = Session(setting, experiment_ids, ended.put)
+    with session.signals.handled():
         try:
-            jobs = execution.start(
-                ((subject, run_id) for run_id in subject.run_ids), setting.concurrency
-            )
-            for done, job in enumerate(jobs, start=1):
-                if job.runs_here:
-                    execution.runner.wait(job)
-                ended = over.get()
-                execution.runner.wait(ended)
+            runs = session.start(((eval, each) for each in eval.run_ids), setting.concurrency)
+            for done, run in enumerate(runs, start=1):
+                if run.inline:
+                    session.executor.wait(run)
+                session.executor.wait_until(lambda: not ended.empty())
+                record = ended.get().record
                 if on_progress:
-                    on_progress(Progress(done, len(subject.run_ids), ended.record))
+                    on_progress(Progress(done, len(runs), record))
         except KeyboardInterrupt as interrupt:
-            execution.runner.interrupt()
-            interrupt.add_note(f"resume with experiment_id={experiment_ids[subject]!r}")
+            session.executor.interrupt()
+            interrupt.add_note(f"resume with experiment_id={experiment_ids[eval]!r}")
             raise
         finally:
-            execution.settle()
-            conclusion = conclude_execution(execution)
+            session.settle()
+            conclusion = conclude_session(session)
     return conclusion

@@ -2,9 +2,8 @@
 
 import contextlib
 import math
-import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,20 +11,23 @@ from typing import Any
 from pytest_cefeval.commands.publish import count_runs
 from pytest_cefeval.commands.setting import Setting
 from pytest_cefeval.errors import StoreError, describe_exception
+from pytest_cefeval.names import counted
 from pytest_cefeval.results.keys import RunId
 from pytest_cefeval.results.records import Experiment
+from pytest_cefeval.runner.attempts import git_commit, last_attempt
+from pytest_cefeval.runner.budget import Budget
 from pytest_cefeval.runner.eval import Eval
-from pytest_cefeval.runner.executor import Runner
-from pytest_cefeval.runner.leftovers import Leftovers
-from pytest_cefeval.runner.recorder import (
-    Recorder,
-    Recording,
-    deliver_spool,
-    git_commit,
-    last_attempt,
-)
-from pytest_cefeval.runner.run import Job, Lane, weigh_suspicion
-from pytest_cefeval.runner.signals import Interrupts
+from pytest_cefeval.runner.executor import Executor
+from pytest_cefeval.runner.recorder import Recorder, Recording, deliver_spool
+from pytest_cefeval.runner.run import Parent, Run
+from pytest_cefeval.runner.signals import Signals, raise_interrupt
+from pytest_cefeval.runner.threads import can_run_inline
+from pytest_cefeval.runner.timeouts import abandon_at_exit
+
+# Time for agents to be ended and their cost read, once runs are cancelled.
+_CANCEL_S = 20
+# The least that timed-out calls get to return, once they leave no room for other runs.
+_LEAST_PATIENCE_S = 10
 
 
 @dataclass
@@ -44,6 +46,8 @@ class Tally:
     # Reason -> runs.
     not_run: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    # What went wrong in our own code or on this machine, and stopped the runs.
+    error: str | None = None
     # Key -> record, for those that nothing would store.
     unsaved: dict[str, str] = field(default_factory=dict)
     # Key -> record in brief, from a worker that has seen the store fail.
@@ -52,6 +56,7 @@ class Tally:
     spools: dict[str, int] = field(default_factory=dict)
 
     def add(self, other: "Tally") -> None:
+        """Take in another worker's part."""
         self.attempt = max(self.attempt, other.attempt)
         self.overlaps |= other.overlaps
         self.called += other.called
@@ -59,154 +64,194 @@ class Tally:
         self.unchecked += other.unchecked
         self.not_run = Counter(self.not_run) + Counter(other.not_run)
         self.notes = list(dict.fromkeys(self.notes + other.notes))
+        self.error = self.error or other.error
         self.unsaved |= other.unsaved
         self.records |= other.records
         self.spools |= other.spools
 
 
-class Execution:
+class Session:
+    """`on_over` hears of each run as it ends. `on_third_interrupt` raises."""
+
     def __init__(
         self,
         setting: Setting,
         experiment_ids: Mapping[Eval, str],
-        on_over: Callable[[Job], None],
+        on_over: Callable[[Run], None],
         *,
         in_worker: bool = False,
+        on_third_interrupt: Callable[[], None] = raise_interrupt,
     ) -> None:
-        self.setting, self._ids, self._in_worker = setting, experiment_ids, in_worker
-        # Among xdist workers, --cef-jobs is kept by the number of groups.
-        self.runner = Runner(on_over, providers_at_once=1 if in_worker else setting.options.jobs)
-        self.recorders: dict[Eval, Recorder] = {}
-        self.jobs: dict[tuple[Eval, RunId], Job] = {}
-        self.interrupts = Interrupts(self.runner.interrupt)
-        self.unchecked: Counter[Eval | None] = Counter()
-        self._leftovers = Leftovers()
-        self._releases: dict[Eval, Callable[[], None]] = {}
-        self._notes: dict[Eval, list[str]] = {subject: [] for subject in experiment_ids}
-        self._settled = False
         options = setting.options
+        self.setting = setting
+        self.executor = Executor(
+            on_over,
+            # Among xdist workers, --cef-jobs is kept by the number of groups.
+            providers_at_once=1 if in_worker else options.jobs,
+            patience_s=max(setting.timeout_ms / 1000, _LEAST_PATIENCE_S),
+        )
+        self.signals = Signals(self.executor.interrupt, on_third_interrupt)
+        self.recorders: dict[Eval, Recorder] = {}
+        self.runs: dict[Eval, dict[RunId, Run]] = defaultdict(dict)
+        self.unchecked: Counter[Eval | None] = Counter()
+        self._ids = experiment_ids
+        self._in_worker = in_worker
+        self._budgets: dict[object, Budget] = {}
+        self._releases: dict[Eval, Callable[[], None]] = {}
+        self._notes: dict[Eval, list[str]] = defaultdict(list)
+        self._started_at = time.time()
+        self._settled = False
         self._recording = Recording(
             setting.opened,
             setting.store,
-            setting.session,
+            setting.session_id,
             git_commit(setting.project.root),
             named=options.experiment_id is not None,
             retry_errors=options.retry_errors,
-            max_cost=options.max_cost,
         )
 
-    def recorder(self, subject: Eval) -> Recorder:
-        """Begins the subject's experiment the first time."""
-        if subject not in self.recorders:
+    def begin(self, eval: Eval) -> Recorder:
+        """Begins the eval's experiment the first time."""
+        if eval not in self.recorders:
             deliver_spool(self.setting.store, self.setting.opened)
             # Before anything is written, since the target may refuse the version.
-            if release := subject.route(self._ids[subject]):
-                self._releases[subject] = release
-            recorder = Recorder(subject, self._ids[subject], self._recording)
-            self.recorders[subject] = recorder
+            if release := eval.pin(self._ids[eval]):
+                self._releases[eval] = release
+            recorder = Recorder(eval, self._ids[eval], self._recording, self._budget(eval))
+            self.recorders[eval] = recorder
             began_at, now = recorder.meta.git_commit, self._recording.git_commit
             if began_at and now and began_at != now:
-                self._notes[subject].append(
+                self._notes[eval].append(
                     f"the git commit changed since it began, from {began_at[:10]} to {now[:10]}"
                 )
-        return self.recorders[subject]
+        return self.recorders[eval]
 
-    def job(self, subject: Eval, run_id: RunId) -> Job:
-        if (subject, run_id) not in self.jobs:
-            self.jobs[subject, run_id] = Job(self.recorder(subject), run_id)
-        return self.jobs[subject, run_id]
+    def _budget(self, eval: Eval) -> Budget | None:
+        """The variants of a dataset share one."""
+        options = self.setting.options
+        if options.max_cost is None:
+            return None
+        budget = Budget(options.max_cost, self.setting.store, is_shard=bool(options.shard))
+        return self._budgets.setdefault((eval.scope, eval.name, eval.function), budget)
 
-    def start(self, work: Iterable[tuple[Eval, RunId]], width: int) -> list[Job]:
-        """Cases share one lane of that width; cells get a lane for each provider.
+    def start(self, wanted: Iterable[tuple[Eval, RunId]], width: int | None) -> list[Run]:
+        """Cases share one lane of that width, and cells get a lane for each provider.
 
-        At concurrency 1 the cases get no lane, and run on the main thread as they are waited for.
+        With no width, or at concurrency 1, cases execute on the main thread as they are waited for.
         """
-        by_provider: dict[str | None, list[Job]] = {}
-        widths: dict[str | None, int] = {None: width}
-        for subject, run_id in dict.fromkeys(work):
-            provider = subject.provider(run_id)
-            by_provider.setdefault(provider.name if provider else None, []).append(
-                self.job(subject, run_id)
-            )
+        by_provider: dict[str | None, list[Run]] = defaultdict(list)
+        widths: dict[str | None, int] = {None: width or 1}
+        runs = self._make_runs(wanted)
+        for run, eval in runs.items():
+            provider = eval.provider(run.id)
+            by_provider[provider.name if provider else None].append(run)
             if provider:  # suites that share a provider keep to the stricter limit
-                widths[provider.name] = min(provider.width, widths.get(provider.name, 1 << 30))
-        jobs = [job for each in by_provider.values() for job in each]
-        if self.setting.concurrency == 1 and threading.current_thread() is threading.main_thread():
-            self.keep_here(by_provider.pop(None, []))
-        self.runner.start(
-            Lane(each, widths[name], for_provider=name is not None)
-            for name, each in by_provider.items()
-        )
-        return jobs
+                name = provider.name
+                widths[name] = min(provider.width, widths.get(name, provider.width))
+        if width is None or (self.setting.concurrency == 1 and can_run_inline()):
+            for run in by_provider.pop(None, []):
+                run.inline = True
+        for provider_name, lane in by_provider.items():
+            self.executor.start(lane, widths[provider_name], for_provider=bool(provider_name))
+        return list(runs)
 
-    @staticmethod
-    def keep_here(jobs: list[Job]) -> None:
-        weigh_suspicion(jobs)
-        for job in jobs:
-            job.runs_here = True
+    def _make_runs(self, wanted: Iterable[tuple[Eval, RunId]]) -> dict[Run, Eval]:
+        parents: dict[Eval, Parent] = {}
+        runs: dict[Run, Eval] = {}
+        for eval, run_id in wanted:
+            if eval not in parents:
+                recorder, cancelled = self.begin(eval), self.executor.cancelled
+                parents[eval] = Parent(
+                    recorder.id, recorder.prefix, eval.params, recorder.store, cancelled
+                )
+            if run_id not in self.runs[eval]:
+                self.runs[eval][run_id] = run = Run(run_id, parents[eval])
+                runs[run] = eval
+        for eval in parents:
+            self.executor.add(self.recorders[eval], [run for run in runs if runs[run] is eval])
+        return runs
 
     def settle(self, say: Callable[[str], None] = lambda _: None) -> None:
         """Start nothing more, and let what is in flight be saved."""
         if self._settled:
             return
-        runner = self.runner
-        runner.stop("the run was stopped")
-        if not runner.interrupted:
-            runner.drain()
-        runner.cancel_agents()
-        grace_s = self.setting.project.config.interrupt_grace_ms / 1000
-        deadline = time.monotonic() + grace_s
-        if runner.in_flight:
-            say(
-                f"waiting up to {grace_s:g} s for {runner.in_flight} runs; Ctrl-C again to stop now"
-            )
-        while runner.in_flight and not self.interrupts.hurry and time.monotonic() < deadline:
-            runner.drain(0.05)
+        self._wait_for_runs(say)
         self._settled = True
-        runner.close()
-        records = (job.record for job in self.jobs.values() if job.record and not job.replayed)
-        if runner.interrupted or any(record.status == "timeout" for record in records):
-            self._leftovers.abandon_at_exit()
-        for subject in self._ids:
-            subject.close()
-        for recorder in self.recorders.values():
+        executor = self.executor
+        if executor.in_flight or executor.has_timed_out or executor.interrupted:
+            abandon_at_exit(self._started_at, self.setting.grace_s)
+        executor.close()
+        for eval in self._ids:
+            eval.close()
+        for eval, recorder in self.recorders.items():
             recorder.save_unsaved()
+            leftovers = (each for run in self.runs[eval].values() for each in run.leftovers)
+            if hung := sum(each in executor.leftovers for each in leftovers):
+                note = f"{counted(hung, 'call')} timed out and never returned, at a cost unknown"
+                self._notes[eval].append(note)
         deliver_spool(self.setting.store, self.setting.opened)
         if self._in_worker:
             return  # other workers may need the pins yet
-        for subject, release in self._releases.items():
-            begun = subject in self.recorders
-            if not begun or pin_is_spare(self.setting, self.tally(subject)):
-                self._notes[subject] += release_pin(release)
+        for eval, release in self._releases.items():
+            if eval not in self.recorders or pin_is_spare(self.setting, self.tally(eval)):
+                self._notes[eval] += release_pin(release)
 
-    def tally(self, subject: Eval) -> Tally:
-        recorder = self.recorders[subject]
-        jobs = [job for job in self.jobs.values() if job.recorder is recorder]
-        records = recorder.records.copy() if self._in_worker and self.setting.store.error else {}
+    def _wait_for_runs(self, say: Callable[[str], None]) -> None:
+        executor, grace_s = self.executor, self.setting.grace_s
+
+        def has_cells() -> bool:
+            runs = executor.in_flight.copy()
+            return any(executor.recorder_of(run).eval.provider(run.id) for run in runs)
+
+        def has_calls() -> bool:
+            return bool(executor.in_flight or executor.leftovers) and not self.signals.hurry
+
+        executor.stop("the run was stopped")
+        _wait_while(lambda: bool(executor.in_flight) and not executor.interrupted, math.inf)
+        executor.cancelled.set()
+        _wait_while(has_cells, _CANCEL_S)
+        if waited_for := len(executor.in_flight) + len(executor.leftovers):
+            with contextlib.suppress(OSError):  # after SIGHUP there is no terminal
+                say(f"waiting up to {grace_s:g} s for {waited_for} runs; Ctrl-C again to stop now")
+        _wait_while(has_calls, grace_s)
+
+    def tally(self, eval: Eval) -> Tally:
+        """What this process has done for the eval so far."""
+        recorder, runs = self.recorders[eval], self.runs[eval].values()
+        records = recorder.records.copy()
         # What a worker finds from this run's own attempts was paid for by one that has died since.
         own = recorder.opening.number if self._in_worker else math.inf
-        replayed = sum(job.record.attempt < own for job in jobs if job.replayed and job.record)
-        stopped = self.runner.stop_reason or ""
-        not_run = Counter(job.not_run or stopped for job in jobs if job.record is None)
+        replayed = sum(run.record.attempt < own for run in runs if run.replayed and run.record)
+        stopped = self.executor.stop_reason or ""
+        not_run = Counter(run.not_run or stopped for run in runs if run.key not in records)
+        has_store = not (self._in_worker and self.setting.store.error)
         return Tally(
             recorder.meta.model_dump(mode="json"),
             recorder.attempt,
             recorder.opening.number > 1,
             recorder.opening.overlaps,
-            called=len(jobs) - replayed - not_run.total(),
+            called=len(runs) - replayed - not_run.total(),
             replayed=replayed,
-            unchecked=self.unchecked[subject],
+            unchecked=self.unchecked[eval],
             not_run=dict(not_run),
-            notes=self._notes[subject],
-            unsaved={key: data.decode() for key, data in recorder.unsaved.items()},
-            records={key: record.encode() for key, record in records.items()},
+            notes=self._notes[eval],
+            error=self.executor.error,
+            unsaved={key: data.decode() for key, data in recorder.unsaved.copy().items()},
+            records={} if has_store else {key: each.encode() for key, each in records.items()},
             spools=self.setting.spooled_runs() if self._in_worker else {},
         )
 
     def close(self) -> None:
+        """Let go of the locks."""
         for recorder in self.recorders.values():
             is_whole = len(recorder.records) == recorder.meta.planned_runs and not recorder.unsaved
             recorder.journal.close(completed=is_whole)
+
+
+def _wait_while(condition: Callable[[], bool], seconds: float) -> None:
+    give_up_at = time.monotonic() + seconds
+    while condition() and time.monotonic() < give_up_at:
+        time.sleep(0.002)
 
 
 def pin_is_spare(setting: Setting, tally: Tally) -> bool:
@@ -220,6 +265,7 @@ def pin_is_spare(setting: Setting, tally: Tally) -> bool:
 
 
 def release_pin(release: Callable[[], None]) -> list[str]:
+    """Returns a note if that failed."""
     try:
         release()
     except Exception as error:

@@ -63,11 +63,13 @@ class Options:
 
 @dataclass
 class Setting:
+    """The project, the store and the options, with what follows from the three."""
+
     project: Project
     opened: OpenedStore
     options: Options
     # Fixed by the xdist controller. It is also the experiment id, unless the user gave one.
-    session: str = field(default_factory=new_experiment_id)
+    session_id: str = field(default_factory=new_experiment_id)
     _workflows: dict[str, Workflow] = field(default_factory=dict)
 
     @cached_property
@@ -82,6 +84,11 @@ class Setting:
     def timeout_ms(self) -> int:
         return self.options.timeout_ms or self.project.config.timeout_ms
 
+    @property
+    def grace_s(self) -> float:
+        """How long to wait, at the end, for calls that are still going on."""
+        return self.project.config.interrupt_grace_ms / 1000
+
     @cached_property
     def experiment_id(self) -> str:
         """With several experiments in one run, each id is this plus `.<name>`."""
@@ -93,7 +100,7 @@ class Setting:
             return base_id(metas[-1])
         if named is not None and (problem := name_problem("experiment id", named)):
             raise InputError(problem)
-        return named or self.session
+        return named or self.session_id
 
     @property
     def spool_place(self) -> str:

@@ -68,14 +68,14 @@ class Validation:
         plan = planner.dataset(source)
         # With no target, the dataset may still serve `cef_case` functions or `--cef-target`.
         has_target = planner.setting.workflow(source.workflow_id).has_target
-        self.warnings += planner.subject(plan).warnings if has_target else plan.selection.notes
+        self.warnings += plan.eval().warnings if has_target else plan.selection.notes
         cases = len(plan.selection.cases)
         self.datasets.append(
             {"workflowId": source.workflow_id, "name": source.name, "cases": cases}
         )
 
     def _check_suite(self, planner: Planner, path: Path) -> None:
-        suite = planner.suite(path)
+        suite = planner.suite(path).suite
         suite.rehearse()
         self.warnings += suite.warnings
         self.suites.append({"name": suite.name, "cells": len(suite.run_ids)})

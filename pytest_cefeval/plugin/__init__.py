@@ -1,6 +1,10 @@
 """The pytest entry point. It runs for everybody, so it imports nothing until an eval turns up."""
 
+import contextlib
+import signal
 import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -9,11 +13,12 @@ from pytest_cefeval.flags import FLAGS
 from pytest_cefeval.plugin.arguments import ALL, Arguments, respelled
 
 if TYPE_CHECKING:
-    from pytest_cefeval.plugin.collection import Collection
-    from pytest_cefeval.plugin.handles import CefCase, CefRun
+    from pytest_cefeval.plugin.collect import Collection
+    from pytest_cefeval.plugin.fixtures import CefCase, CefRun
 
 _COLLECTION: "pytest.StashKey[Collection]" = pytest.StashKey()
 _ARGUMENTS = pytest.StashKey[Arguments]()
+_NEEDS_POSIX = "evals need a POSIX system, such as Linux, macOS or WSL"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -48,16 +53,41 @@ def pytest_configure(config: pytest.Config) -> None:
     ):
         config.addinivalue_line("markers", marker)
     config.stash[_ARGUMENTS] = arguments = Arguments(config)
-    if arguments.may_hold_evals:
+    if not _is_posix():
+        if arguments.has_options:
+            raise pytest.UsageError(_NEEDS_POSIX)
+    elif arguments.may_hold_evals:
         _collection(config)
+
+
+def _is_posix() -> bool:
+    try:
+        import fcntl  # noqa: F401
+    except ImportError:
+        return False
+    return hasattr(signal, "SIGHUP") and hasattr(signal, "SIGURG")
+
+
+class _Unrewritten:
+    """pytest would recompile each module of a plugin for its asserts, in every new environment."""
+
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path) if name.startswith("pytest_cefeval.") else None
 
 
 def _collection(config: pytest.Config) -> "Collection":
     if _COLLECTION not in config.stash:
-        from pytest_cefeval.plugin.startup import speed_up
+        from pytest_cefeval.garbage import seldom_collected
 
-        speed_up(config)
-        from pytest_cefeval.plugin.wiring import wire
+        cleanups = contextlib.ExitStack()
+        config.add_cleanup(cleanups.close)
+        cleanups.enter_context(seldom_collected())
+        sys.meta_path.insert(0, _Unrewritten)
+        cleanups.callback(sys.meta_path.remove, _Unrewritten)
+        from pytest_cefeval.plugin.options import wire
 
         config.stash[_COLLECTION] = wire(config, config.stash[_ARGUMENTS])
     return config.stash[_COLLECTION]
@@ -66,7 +96,12 @@ def _collection(config: pytest.Config) -> "Collection":
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     for mark in metafunc.definition.iter_markers():
         if mark.name in ("cef_dataset", "cef_suite"):
-            _collection(metafunc.config).parametrize(metafunc, mark)
+            if _is_posix():
+                _collection(metafunc.config).parametrize(metafunc, mark)
+            else:
+                metafunc.fixturenames.extend({"cef_run"} - set(metafunc.fixturenames))
+                skipped = pytest.param(None, id="eval", marks=pytest.mark.skip(reason=_NEEDS_POSIX))
+                metafunc.parametrize("cef_run", [skipped], indirect=True)
             return
 
 
@@ -81,7 +116,7 @@ def pytest_assertrepr_compare(op: str, left: object, right: object) -> list[str]
 @pytest.fixture
 def cef_run(request: pytest.FixtureRequest) -> "CefRun":
     """This case's run on the configured target, or this cell's: made ahead of time, and scored."""
-    from pytest_cefeval.plugin.handles import CefRun
+    from pytest_cefeval.plugin.fixtures import CefRun
 
     return CefRun(request)
 
@@ -89,6 +124,6 @@ def cef_run(request: pytest.FixtureRequest) -> "CefRun":
 @pytest.fixture
 def cef_case(request: pytest.FixtureRequest) -> "CefCase":
     """The case, for a test whose body is the workflow. Pass the output to `cef_case.check`."""
-    from pytest_cefeval.plugin.handles import CefCase
+    from pytest_cefeval.plugin.fixtures import CefCase
 
     return CefCase(request)

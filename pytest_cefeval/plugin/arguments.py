@@ -3,11 +3,17 @@
 import os
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
 from pytest_cefeval.flags import FLAGS
 
+if TYPE_CHECKING:
+    from pytest_cefeval.agents.tasks import TaskRegistry
+
+# `cefeval` has imported this package already, which pytest would warn of for each module.
+QUIET = "-Wignore:Module already imported so cannot be rewritten; pytest_cefeval"
 # What a bare --cef-dataset stands for.
 ALL = "*"
 DATA_SUFFIXES = (".jsonl", ".csv", ".json", ".toml")
@@ -16,7 +22,22 @@ _COLLECT_IS_ON = re.compile(rb"\bcollect\s*=\s*true")
 _MARKED = re.compile(rb"\bcef_(?:dataset|suite|run|case)\b")
 
 
+class Host:
+    """What passes between the `cefeval` command and its pytest run, which gets it as a plugin."""
+
+    def __init__(self, tasks: "TaskRegistry | None" = None) -> None:
+        self.tasks = tasks
+        self.results: dict[str, object] | None = None
+
+
+def host_of(config: pytest.Config) -> Host:
+    """An empty one, if pytest was not started by `cefeval`."""
+    plugins = config.invocation_params.plugins or ()
+    return next((plugin for plugin in plugins if isinstance(plugin, Host)), Host())
+
+
 def has_marked_tests(path: Path) -> bool:
+    """Whether it is a Python file that mentions one of our marks or fixtures."""
     return path.suffix == ".py" and path.is_file() and bool(_MARKED.search(path.read_bytes()))
 
 
@@ -45,6 +66,8 @@ def respelled(config: pytest.Config) -> list[str] | None:
 
 
 class Arguments:
+    """The paths, datasets and suites on the command line."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._folder = config.invocation_params.dir
         typed = config.option.cef_dataset or []
@@ -69,6 +92,7 @@ class Arguments:
         )
 
     def path_of(self, argument: str) -> Path:
+        """The file or folder of a path argument or a node id."""
         return Path(os.path.normpath(self._folder / argument.partition("::")[0]))
 
     @staticmethod

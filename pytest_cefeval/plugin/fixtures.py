@@ -1,56 +1,160 @@
-"""Session fixtures for runs that start before their own items are set up."""
+"""The values of the `cef_run` and `cef_case` fixtures, and a test's body as a target."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+import copy
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import pytest
-from _pytest.fixtures import TopRequest
 
-from pytest_cefeval.plugin.nodes import EvalItem
+from pytest_cefeval.cases import Case
+from pytest_cefeval.errors import describe_exception
+from pytest_cefeval.plugin.nodes import SPEC, RunSpec
+from pytest_cefeval.results.records import RunMetrics, RunRecord
+from pytest_cefeval.runner.run import CutShort, Run
+from pytest_cefeval.runner.timeouts import TimedOut
+from pytest_cefeval.scoring.score import Score
+from pytest_cefeval.targets.outputs import json_output
+from pytest_cefeval.targets.protocol import (
+    Outcome,
+    RunContext,
+    Target,
+    TargetError,
+    Unavailable,
+    as_outcome,
+)
 
-Definitions = Mapping[str, Sequence[pytest.FixtureDef[Any]]]
-
-
-def set_up_session_fixtures(
-    current: pytest.Item, items: Iterable[pytest.Item]
-) -> dict[pytest.Item, BaseException]:
-    """Set up what `items` need, through the current item. Returns those for which it failed."""
-    outcomes: dict[object, BaseException | None] = {}
-    failed = {}
-    for item in items:
-        sharing = item.evals if isinstance(item, EvalItem) else id(_info(item))
-        if sharing not in outcomes:
-            outcomes[sharing] = _set_up(current, item)
-        if error := outcomes[sharing]:
-            failed[item] = error
-    return failed
-
-
-def _info(item: Any) -> Any:
-    if not hasattr(item, "_fixtureinfo"):
-        item._fixtureinfo = item.session._fixturemanager.getfixtureinfo(item, None, None)
-    return item._fixtureinfo
+# What ends a test with no verdict on the output.
+NO_VERDICT = (pytest.skip.Exception, pytest.xfail.Exception, pytest.exit.Exception)
+# Waits for an item's run, and gives its whole record.
+WHOLE_RECORD = pytest.StashKey[Callable[[pytest.Item], RunRecord]]()
 
 
-def _set_up(current: Any, item: pytest.Item) -> BaseException | None:
-    definitions: Definitions = _info(item).name2fixturedefs
-    parameters = getattr(getattr(item, "callspec", None), "params", {})
+class _CaseFixture:
+    """`id` is the case's, and `repeat` counts from 1."""
 
-    def is_fixed(name: str, asked_by: tuple[str, ...] = ()) -> bool:
-        """Whether it has one value for the whole session."""
-        if name not in definitions or name in asked_by:
-            return True
-        fixture = definitions[name][-1]
-        varies = fixture.scope != "session" or fixture.params is not None or name in parameters
-        return not varies and all(is_fixed(each, (*asked_by, name)) for each in fixture.argnames)
+    def __init__(self, request: pytest.FixtureRequest) -> None:
+        if SPEC not in request.node.stash:
+            mark = '@pytest.mark.cef_dataset("name")'
+            pytest.fail(f"{request.fixturename} needs a mark, such as {mark}", pytrace=False)
+        self._item: pytest.Item = request.node
+        self._spec: RunSpec = self._item.stash[SPEC]
+        self.id, self.repeat = self._spec.run_id
 
-    _info(current)
-    request: Any = TopRequest(current, _ispytest=True)
-    request._arg2fixturedefs = dict(definitions)
-    try:
-        for name in _info(item).names_closure:
-            if name in definitions and is_fixed(name):
-                request.getfixturevalue(name)
-    except (Exception, pytest.skip.Exception, pytest.fail.Exception) as error:
-        return error
-    return None
+    @cached_property
+    def case(self) -> Case:
+        """A copy, so that a test cannot change what is expected."""
+        assert self._spec.eval
+        return copy.deepcopy(self._spec.eval.cases[self.id])
+
+    @property
+    def input(self) -> Any:
+        """What the target is given."""
+        return self.case.input
+
+    @property
+    def expected(self) -> dict[str, Any] | None:
+        """The case's expectations, by field."""
+        return self.case.expected
+
+    def __repr__(self) -> str:
+        return repr(self._spec)
+
+
+class CefRun(_CaseFixture):
+    """A finished run of a case or cell. The test's assertions on it count as one more score."""
+
+    @cached_property
+    def record(self) -> RunRecord:
+        """All that is stored about the run."""
+        return self._item.config.stash[WHOLE_RECORD](self._item)
+
+    @property
+    def output(self) -> Any:
+        """What the target returned, as JSON values."""
+        return self.record.output
+
+    @property
+    def status(self) -> str:
+        """`completed`, `failed` or `timeout`."""
+        return self.record.status
+
+    @property
+    def passed(self) -> bool | None:
+        """Whether all its scores passed; None if it has none with a verdict."""
+        return self.record.passed
+
+    @property
+    def scores(self) -> list[Score]:
+        """From the matchers, scorers, judge and limits."""
+        return self.record.scores
+
+    @property
+    def metrics(self) -> RunMetrics:
+        """Its duration, tokens, steps and cost."""
+        return self.record.metrics
+
+
+class CefCase(_CaseFixture):
+    """A case for the test's body to run. `context` is what a target function would be given."""
+
+    # These are set just before the body runs.
+    context: RunContext
+    _run: Run | None = None
+    _outcome: Outcome | None = None
+
+    def check(self, output: Any) -> None:
+        """Hand in the output, or an `Outcome`. It is scored when the body ends."""
+        if self._outcome is not None:
+            raise TargetError("cef_case.check was called twice; a run has one output")
+        outcome = as_outcome(output)
+        if self._run:
+            if outcome.duration_ms is None:
+                outcome = replace(outcome, duration_ms=self._run.deadline.elapsed_ms)
+            if asyncio := sys.modules.get("asyncio"):
+                with contextlib.suppress(RuntimeError):
+                    self._run.loop = asyncio.get_running_loop()
+        self._outcome = outcome  # so that its cost is kept even if the output cannot be
+        self._outcome = replace(outcome, output=json_output(outcome.output))
+
+
+class BodyTarget(Target):
+    """The body of whichever `cef_case` test is running."""
+
+    fixture: CefCase
+    body: Callable[[], None]
+    raised: BaseException | None = None
+
+    def call(self, input: Any, context: RunContext, run: Run) -> Outcome:
+        fixture = self.fixture
+        fixture.context = context
+        fixture._run = run
+        try:
+            run.invoke(self.body)
+        except TimedOut:
+            raise
+        except (Exception, SystemExit, pytest.fail.Exception, *NO_VERDICT) as error:
+            self.raised = error
+            if isinstance(error, NO_VERDICT):
+                raise CutShort from None
+            kind = type(error) if type(error) is Unavailable else TargetError
+            outcome = fixture._outcome or getattr(error, "outcome", None)
+            outcome = outcome if isinstance(outcome, Outcome) else None
+            raise kind(describe_failure(error, fixture._item), outcome=outcome) from error
+        if fixture._outcome is None:
+            raise TargetError("the test never called cef_case.check(output)")
+        return fixture._outcome
+
+
+def describe_failure(error: BaseException, item: pytest.Item) -> str:
+    """The exception and its line in the test, without pytest's slow traceback."""
+    line, frame = None, error.__traceback__
+    while frame:
+        if frame.tb_frame.f_code.co_filename == str(item.path):
+            line = frame.tb_lineno
+        frame = frame.tb_next
+    text = describe_exception(error).removeprefix("AssertionError: ")
+    return text if line is None else f"{item.path.name}:{line}: {text}"

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from pytest_cefeval.commands.plan import Planner, Source
+from pytest_cefeval.commands.plan import Origin, Planner, Source
 from pytest_cefeval.errors import CefError, InputError
-from pytest_cefeval.plugin.wanted import Origin, Wanted
-from pytest_cefeval.plugin.work import WORK, Form, Work
+from pytest_cefeval.plugin.internals import bare_mark, parameter_ids
+from pytest_cefeval.plugin.nodes import SPEC, Form, RunSpec
+from pytest_cefeval.plugin.selection import Wanted
 
 _FORMS = {"cef_run": Form.ASSERTIONS, "cef_case": Form.BODY}
 
@@ -33,7 +34,7 @@ def parametrize(
             raise InputError(f"a test takes one {mark.name} mark; write a test for each")
         if not asked and (wanted.evals_only or (isinstance(origin, Source) and not origin.path)):
             raise InputError(reason)
-        plan = planner.dataset(origin) if isinstance(origin, Source) else planner.suite(origin)
+        plan = planner.plan(origin)
     except CefError as error:
         if asked:
             line = (definition.location[1] or 0) + 1
@@ -53,7 +54,7 @@ def parametrize(
         fixtures[0],
         [
             pytest.param(
-                Work(plan, run_id, _FORMS[fixtures[0]]),
+                RunSpec(plan, run_id, _FORMS[fixtures[0]]),
                 id=f"{run_id.case_id}-r{run_id.repeat}" if plan.repeats > 1 else run_id.case_id,
                 marks=marks,
             )
@@ -79,22 +80,22 @@ def _origin(mark: pytest.Mark, file: Path, planner: Planner, wanted: Wanted) -> 
     return planner.sources.find(typed, mark.kwargs.get("workflow"), ask_store=wanted.asked)
 
 
-def work_of_function(item: pytest.Function) -> Work | None:
-    """A new one for each item, since other parameters multiply the items that share a run_id."""
+def spec_of_function(item: pytest.Function) -> RunSpec | None:
+    """A new one for each item, since other parameters multiply the items that share a run."""
     params = getattr(getattr(item, "callspec", None), "params", {})
     for name in _FORMS:
-        if isinstance(shared := params.get(name), Work):
-            work = Work(shared.plan, shared.run_id, shared.form)
-            work.function = _function_name(item, list(params).index(name), work)
-            return work
+        if isinstance(shared := params.get(name), RunSpec):
+            spec = RunSpec(shared.plan, shared.run_id, shared.form)
+            spec.function = _function_name(item, list(params).index(name), spec)
+            return spec
     return None
 
 
-def _function_name(item: pytest.Function, position: int, work: Work) -> str:
+def _function_name(item: pytest.Function, position: int, spec: RunSpec) -> str:
     """The test's name without the case: `test_reply`, or `test_reply[gpt]`."""
-    case_id, repeat = work.run_id
-    ids = list(item.callspec._idlist)
-    own = f"{case_id}-r{repeat}" if work.plan.repeats > 1 else case_id
+    case_id, repeat = spec.run_id
+    ids = parameter_ids(item)
+    own = f"{case_id}-r{repeat}" if spec.plan.repeats > 1 else case_id
     escaped = own.encode("unicode_escape").decode()
     places = [index for index, each in enumerate(ids) if each in (own, escaped)]
     del ids[min(places, key=lambda index: abs(index - position))]
@@ -106,13 +107,12 @@ def _function_name(item: pytest.Function, position: int, work: Work) -> str:
 def tagged(config: pytest.Config, items: Sequence[pytest.Item]) -> Iterator[None]:
     """Tags are marks only while tests are selected: a tag `skip` or `timeout` must do nothing."""
     marks: dict[str, pytest.Mark] = {}
-    added = [
-        (item, tags) for item in items if WORK in item.stash and (tags := item.stash[WORK].tags)
-    ]
+    specs = ((item, item.stash[SPEC]) for item in items if SPEC in item.stash)
+    added = [(item, tags) for item, s in specs if (tags := s.plan.tags.get(s.run_id.case_id))]
     for item, tags in added:
         for tag in tags:
             if tag not in marks:
-                marks[tag] = pytest.Mark(tag, (), {}, _ispytest=True)
+                marks[tag] = bare_mark(tag)
                 config.addinivalue_line("markers", f"{tag}: a tag of eval cases")
             item.own_markers.append(marks[tag])
             item.keywords[tag] = marks[tag]

@@ -1,7 +1,9 @@
 """Datasets and suites in pytest's tree. Each item's id is a real file and a name."""
 
+import enum
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
@@ -9,7 +11,47 @@ from typing import Any, NoReturn
 import pluggy
 import pytest
 
-from pytest_cefeval.plugin.work import WORK, Work
+from pytest_cefeval.commands.plan import Plan
+from pytest_cefeval.errors import CefError
+from pytest_cefeval.results.keys import RunId
+from pytest_cefeval.runner.eval import Eval
+from pytest_cefeval.text import printable
+
+
+class Form(enum.IntEnum):
+    """In the order in which they run, after the ordinary tests."""
+
+    # A `cef_case` function: the body is the workflow.
+    BODY = 1
+    # A `cef_run` function: the body adds assertions.
+    ASSERTIONS = 2
+    # A case or cell by itself.
+    PLAIN = 3
+
+
+@dataclass(slots=True, eq=False)
+class RunSpec:
+    """Which run an item reports, and in which form."""
+
+    plan: Plan
+    run_id: RunId
+    form: Form
+    # The function's name with its other parameters: the name of its score, or of its experiment.
+    function: str = ""
+    # These are filled in once the selection is final.
+    eval: Eval | None = None
+    group: str = ""
+
+    def __repr__(self) -> str:
+        return f"<case {self.run_id.case_id}, repeat {self.run_id.repeat}>"
+
+
+SPEC = pytest.StashKey[RunSpec]()
+
+
+def usage_error(error: CefError) -> pytest.UsageError:
+    """As pytest takes it, to print it and exit with 4."""
+    return pytest.UsageError(printable(str(error)))
 
 
 def node_path(config: pytest.Config, path: Path) -> str:
@@ -38,11 +80,11 @@ class Evals(pytest.Collector):
 
 
 class EvalFile(Evals, pytest.File):
-    pass
+    """A dataset in one file, or a suite."""
 
 
 class EvalFolder(Evals, pytest.Directory):
-    pass
+    """A dataset that is a folder of cases."""
 
 
 class StoredCases(Evals):
@@ -59,9 +101,11 @@ class CaseFile(pytest.File):
 class EvalItem(pytest.Item):
     """Waits for its run's record, and reports it."""
 
-    def __init__(self, *, work: Work, evals: Evals, line: int, **kw: Any) -> None:
+    def __init__(self, *, spec: RunSpec, evals: Evals, line: int, **kw: Any) -> None:
         super().__init__(**kw)
-        self.stash[WORK], self.evals, self._line = work, evals, line - 1
+        self.stash[SPEC] = spec
+        self.evals = evals
+        self._line = line - 1
         self.location = (self.nodeid.partition("::")[0], self._line, self.name)
 
     @property

@@ -3,31 +3,32 @@
 from collections import defaultdict
 
 import pytest
-from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
 from pytest_cefeval.commands.plan import DatasetPlan, Planner
 from pytest_cefeval.errors import Problems
-from pytest_cefeval.plugin.handles import BodyTarget
-from pytest_cefeval.plugin.running import Running
-from pytest_cefeval.plugin.work import WORK, Form, Work
+from pytest_cefeval.plugin.fixtures import BodyTarget
+from pytest_cefeval.plugin.internals import will_be_skipped
+from pytest_cefeval.plugin.nodes import SPEC, Form, RunSpec
+from pytest_cefeval.plugin.runtest import RUNNING, Running
 from pytest_cefeval.results.keys import RunId
 from pytest_cefeval.runner.eval import Eval
 from pytest_cefeval.text import printable
 
-Chosen = dict[pytest.Item, Work]
+Chosen = dict[pytest.Item, RunSpec]
 
 
 def schedule(session: pytest.Session, planner: Planner, problems: Problems) -> list[str]:
     """Settle what runs, or raise every problem found so far. Returns what to say beforehand."""
     config, items, setting = session.config, session.items, planner.setting
     _put_in_order(items)
-    chosen = {item: item.stash[WORK] for item in items if WORK in item.stash}
-    chosen = {item: work for item, work in chosen.items() if not _is_skipped(item)}
+    chosen = {item: item.stash[SPEC] for item in items if SPEC in item.stash}
+    # Asked now, since a run would be paid for before pytest got to its marks.
+    chosen = {item: spec for item, spec in chosen.items() if not will_be_skipped(item)}
     dropped = _leave_out_what_cannot_run(chosen, planner)
     _name_functions(chosen)
-    subjects = _attach_subjects(chosen, planner, problems)
+    evals = _attach_evals(chosen, problems)
     with problems.gather():
-        experiment_ids = planner.name_experiments(subjects)
+        experiment_ids = planner.name_experiments(evals)
     problems.raise_if_any()
     if setting.options.shard:
         dropped += _other_shards(chosen, *setting.options.shard)
@@ -35,7 +36,7 @@ def schedule(session: pytest.Session, planner: Planner, problems: Problems) -> l
         gone = set(dropped)
         items[:] = [item for item in items if item not in gone]
         config.hook.pytest_deselected(items=dropped)
-    said = [f"warning: {warning}" for subject in subjects for warning in subject.warnings]
+    said = [f"warning: {warning}" for eval in evals for warning in eval.warnings]
     if not config.option.collectonly:
         widths = {"": setting.concurrency}
         if hasattr(config, "workerinput"):
@@ -55,7 +56,7 @@ def schedule(session: pytest.Session, planner: Planner, problems: Problems) -> l
     said = [printable(f"cefeval: {line}") for line in dict.fromkeys(said)]
     if not config.option.collectonly:
         running = Running(session, setting, experiment_ids, chosen, widths, said)
-        config.pluginmanager.register(running, "cefeval-running")
+        config.pluginmanager.register(running, RUNNING)
     return said
 
 
@@ -64,38 +65,27 @@ def _put_in_order(items: list[pytest.Item]) -> None:
     firsts: dict[object, int] = {}
 
     def rank(item: pytest.Item) -> tuple[int, ...]:
-        work = item.stash.get(WORK, None)
-        if work is None:
+        spec = item.stash.get(SPEC, None)
+        if spec is None:
             return (0,)
-        series = (item.path, work.function) if work.function else work.plan
-        return work.form, firsts.setdefault(series, len(firsts)), work.run_id.repeat
+        series = (item.path, spec.function) if spec.function else spec.plan
+        return spec.form, firsts.setdefault(series, len(firsts)), spec.run_id.repeat
 
     items.sort(key=rank)
 
 
-def _is_skipped(item: pytest.Item) -> bool:
-    """Asked now, since its run would be paid for before pytest gets to its marks."""
-    if not any(node.own_markers for node in item.iter_parents()):
-        return False
-    try:
-        xfail = evaluate_xfail_marks(item)
-        return bool(evaluate_skip_marks(item) or (xfail and not xfail.run))
-    except (Exception, pytest.fail.Exception):  # pytest reports the bad mark at setup
-        return True
-
-
 def _leave_out_what_cannot_run(chosen: Chosen, planner: Planner) -> list[pytest.Item]:
     """A `cef_case` body runs no other version; a dataset that only bodies run needs no target."""
-    with_bodies = {work.plan for work in chosen.values() if work.form is Form.BODY}
+    with_bodies = {spec.plan for spec in chosen.values() if spec.form is Form.BODY}
     dropped = []
-    for item, work in list(chosen.items()):
-        if work.plan in with_bodies and isinstance(work.plan, DatasetPlan):
-            workflow = planner.setting.workflow(work.plan.source.workflow_id)
-            if work.form is Form.BODY and not workflow.live:
+    for item, spec in list(chosen.items()):
+        if spec.plan in with_bodies and isinstance(spec.plan, DatasetPlan):
+            workflow = planner.setting.workflow(spec.plan.source.workflow_id)
+            if spec.form is Form.BODY and not workflow.live:
                 reason = f"this test is its own workflow, and cannot run version {workflow.version}"
                 item.add_marker(pytest.mark.skip(reason=reason))
                 del chosen[item]
-            elif work.form is Form.PLAIN and not workflow.has_target:
+            elif spec.form is Form.PLAIN and not workflow.has_target:
                 dropped.append(item)
                 del chosen[item]
     return dropped
@@ -104,50 +94,44 @@ def _leave_out_what_cannot_run(chosen: Chosen, planner: Planner) -> list[pytest.
 def _name_functions(chosen: Chosen) -> None:
     """Functions of the same name in two files must not share a score or an experiment."""
     files = defaultdict(set)
-    for item, work in chosen.items():
-        if work.function:
-            files[work.function].add(item.path)
-    for item, work in chosen.items():
-        if work.function and len(files[work.function]) > 1:
-            work.function = f"{item.location[0].removesuffix('.py')}::{work.function}"
+    for item, spec in chosen.items():
+        if spec.function:
+            files[spec.function].add(item.path)
+    for item, spec in chosen.items():
+        if spec.function and len(files[spec.function]) > 1:
+            spec.function = f"{item.location[0].removesuffix('.py')}::{spec.function}"
 
 
-def _attach_subjects(chosen: Chosen, planner: Planner, problems: Problems) -> list[Eval]:
-    subjects: dict[object, Eval | None] = {}
-    for work in chosen.values():
-        function = work.function if work.form is Form.BODY else None
-        if (key := (work.plan, function)) not in subjects:
-            subjects[key] = None
+def _attach_evals(chosen: Chosen, problems: Problems) -> list[Eval]:
+    evals: dict[object, Eval | None] = {}
+    for spec in chosen.values():
+        function = spec.function if spec.form is Form.BODY else None
+        if (key := (spec.plan, function)) not in evals:
+            evals[key] = None
             with problems.gather():
-                if isinstance(work.plan, DatasetPlan):
-                    body = BodyTarget() if function else None
-                    subjects[key] = planner.subject(work.plan, function, body)
-                else:
-                    subjects[key] = work.plan
-        work.subject = subjects[key]
-    return [subject for subject in subjects.values() if subject]
+                evals[key] = spec.plan.eval({}, function, BodyTarget() if function else None)
+        spec.eval = evals[key]
+    return [eval for eval in evals.values() if eval]
 
 
-def _provider(work: Work) -> str | None:
-    provider = work.subject and work.subject.provider(work.run_id)
+def _provider(spec: RunSpec) -> str | None:
+    provider = spec.plan.provider(spec.run_id)
     return provider.name if provider else None
 
 
 def _other_shards(chosen: Chosen, index: int, count: int) -> list[pytest.Item]:
     """Dealt from sorted names, so that every machine comes to the same split."""
-    plans = {work.plan for work in chosen.values()}
+    plans = {spec.plan for spec in chosen.values()}
     dealt: dict[object, int] = {}
     providers = set()
     for plan in plans:
-        if isinstance(plan, DatasetPlan):
-            dealt |= {(plan, run_id): turn for turn, run_id in enumerate(sorted(plan.run_ids))}
-        else:
-            providers |= {plan.provider(run_id).name for run_id in plan.run_ids}
+        dealt |= {(plan, run_id): turn for turn, run_id in enumerate(sorted(plan.run_ids))}
+        providers |= {each.name for each in map(plan.provider, plan.run_ids) if each}
     dealt |= {name: turn for turn, name in enumerate(sorted(providers))}
     others = [
         item
-        for item, work in chosen.items()
-        if dealt[_provider(work) or (work.plan, work.run_id)] % count != index - 1
+        for item, spec in chosen.items()
+        if dealt[_provider(spec) or (spec.plan, spec.run_id)] % count != index - 1
     ]
     for item in others:
         del chosen[item]
@@ -161,24 +145,24 @@ def _form_groups(
     setting = planner.setting
     turns: dict[tuple[Eval | None, RunId], int] = {}
     providers: dict[str, int] = {}
-    for work in chosen.values():
-        if provider := _provider(work):
+    for spec in chosen.values():
+        if provider := _provider(spec):
             providers.setdefault(provider, len(providers))
         else:
-            turns.setdefault((work.subject, work.run_id), len(turns))
+            turns.setdefault((spec.eval, spec.run_id), len(turns))
     lanes = max(1, min(workers, setting.concurrency, len(turns)))
     marks: dict[str, pytest.MarkDecorator] = {}
-    for item, work in chosen.items():
-        if work.function and item.get_closest_marker("xdist_group"):
-            problems.append(f"{item.path}: {work.function} is an eval; remove its xdist_group mark")
-        if provider := _provider(work):
-            work.group = (
+    for item, spec in chosen.items():
+        if spec.function and item.get_closest_marker("xdist_group"):
+            problems.append(f"{item.path}: {spec.function} is an eval; remove its xdist_group mark")
+        if provider := _provider(spec):
+            spec.group = (
                 f"cef-agents-{providers[provider] % (setting.options.jobs or len(providers))}"
             )
         else:
-            work.group = f"cef-cases-{turns[work.subject, work.run_id] % lanes}"
-        if work.group not in marks:
-            marks[work.group] = pytest.mark.xdist_group(work.group)
-        item.add_marker(marks[work.group])
+            spec.group = f"cef-cases-{turns[spec.eval, spec.run_id] % lanes}"
+        if spec.group not in marks:
+            marks[spec.group] = pytest.mark.xdist_group(spec.group)
+        item.add_marker(marks[spec.group])
     share, extra = divmod(setting.concurrency, lanes)
     return {f"cef-cases-{lane}": share + (lane < extra) for lane in range(lanes)}

@@ -1,15 +1,17 @@
 """Where an experiment lives in a store, and the names derived from its id."""
 
 import hashlib
+import json
 import os
 import re
 import time
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from pytest_cefeval.results.records import Experiment
+from pytest_cefeval.results.records import Experiment, Identity
 
 SCOPE_ROOTS = {"dataset": "workflows", "suite": "tasks"}
-_LONGEST_FUNCTION_PART = 64
+_LONGEST_PART = 64
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 
 
@@ -30,20 +32,29 @@ def _base36(number: int, width: int) -> str:
     return "".join(_DIGITS[number // 36**place % 36] for place in reversed(range(width)))
 
 
-def part_id(base: str, name: str, function: str | None) -> str:
+def variant_name(params: Mapping[str, Any]) -> str:
+    """`model=small,prompt=terse`."""
+    return ",".join(f"{key}={value}" for key, value in params.items())
+
+
+def part_id(base: str, identity: Identity) -> str:
     """The id of one among the several experiments of the run `base`."""
-    if not function:
+    name, function, _ = identity
+    variant = variant_name(json.loads(identity.params)).replace(",", ".")
+    if not (function or variant):
         return f"{base}.{name}"
-    part = re.sub(r"[^\w.+=-]+", "_", function).rstrip("_.").encode()
-    if len(part) > _LONGEST_FUNCTION_PART:  # a parameter may be a whole prompt
-        digest = hashlib.sha256(function.encode()).hexdigest()[:8]
-        part = part[: _LONGEST_FUNCTION_PART - 9] + f"_{digest}".encode()
+    whole = ".".join(filter(None, [function or name, variant]))
+    part = re.sub(r"[^\w.+=-]+", "_", whole).rstrip("_.").encode()
+    # A parameter may be a whole prompt, or differ from another only in what a key cannot hold.
+    if len(part) > _LONGEST_PART or (variant and not part.endswith(variant.lower().encode())):
+        digest = hashlib.sha256(whole.encode()).hexdigest()[:8]
+        part = part[: _LONGEST_PART - 9] + f"_{digest}".encode()
     return f"{base}.{part.decode(errors='ignore')}"
 
 
 def base_id(meta: Experiment) -> str:
     """The id of the run that made the experiment, and maybe others."""
-    return meta.id.removesuffix(part_id("", meta.dataset, meta.subject))
+    return meta.id.removesuffix(part_id("", meta.identity))
 
 
 def scope_of(meta: Experiment) -> str:

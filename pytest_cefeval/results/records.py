@@ -1,9 +1,10 @@
 """What an experiment stores: one record for each run, and its meta."""
 
 import functools
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError, with_config
 from pydantic.alias_generators import to_camel
@@ -47,6 +48,8 @@ def _descend(value: Any, path: list[int | str]) -> Any:
 
 RunStatus = Literal["completed", "failed", "timeout"]
 CellRow = dict[str, float | int | bool | str | None]
+# The fault that a record has between its call and its scoring.
+NOT_SCORED = "it was stopped before it was scored"
 
 
 def _stored_name(name: str) -> str:
@@ -90,26 +93,48 @@ class RunRecord:
     finished_at: str | None = None
     # Suites only: the cell's row in results.jsonl.
     cell: Annotated[CellRow | None, Field(exclude_if=_is_none)] = None
-    # Set when the run failed through a fault of ours or of the task, not of the agent.
+    # Why the run could not be measured, for a reason that says nothing about the target.
     fault: Annotated[str | None, Field(exclude_if=_is_none)] = None
     # Never stored. Set in a brief whose missed scores no longer hold their whole values.
     misses_cut: Annotated[bool, Field(exclude=True)] = False
 
     @property
+    def awaits_scoring(self) -> bool:
+        """Whether it has an output that a resume is to score, with no new call."""
+        return self.status == "completed" and self.fault is not None
+
+    @property
     def spent(self) -> float:
+        """What the call and its scoring are known to have cost."""
         return (self.metrics.cost or 0) + (self.metrics.judge_cost or 0)
 
     def encode(self) -> bytes:
+        """As it is stored."""
         return _record_adapter().dump_json(self, by_alias=True)
 
     @staticmethod
     def decode(data: bytes) -> "RunRecord":
+        """From what is stored, by us or by another tool."""
         return read_tolerantly(_record_adapter().validate_json, data)
 
 
 @functools.cache
 def _record_adapter() -> TypeAdapter[RunRecord]:
     return TypeAdapter(RunRecord)
+
+
+class Identity(NamedTuple):
+    """What an experiment ran. Those of one identity can stand in for one another as baselines."""
+
+    name: str
+    function: str | None
+    # The variant, as JSON text.
+    params: str
+
+    @classmethod
+    def of(cls, name: str, function: str | None, params: Mapping[str, Any]) -> "Identity":
+        """The order of the parameters does not matter."""
+        return cls(name, function, json.dumps(dict(params), sort_keys=True))
 
 
 class Experiment(Stored):
@@ -134,6 +159,8 @@ class Experiment(Stored):
     planned_runs: int | None = None
     # The `cef_case` test function that was the workflow, if one was.
     subject: str | None = None
+    # The variant.
+    params: dict[str, Any] = {}
     # Local cases that ran in place of the version's, and the version's cases that did not run.
     drafts: list[str] = []
     omitted: list[str] = []
@@ -145,8 +172,14 @@ class Experiment(Stored):
     # The baseline that its reports were written against.
     compared_with: str | None = None
 
+    @property
+    def identity(self) -> Identity:
+        """The dataset or suite, the test function and the variant."""
+        return Identity.of(self.dataset, self.subject, self.params)
+
     @staticmethod
     def decode(data: bytes) -> "Experiment":
+        """From what is stored, by us or by another tool."""
         return read_tolerantly(Experiment.model_validate_json, data)
 
 

@@ -1,58 +1,156 @@
-"""What an experiment has spent, across attempts, workers and shards."""
+"""What has been spent, across attempts, workers, shards and variants, and whether to spend more."""
 
 import contextlib
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from pytest_cefeval.errors import StoreError
 from pytest_cefeval.results.records import RunRecord
-from pytest_cefeval.store.protocol import EvalStore, overlapped
+from pytest_cefeval.runner.threads import POLL_S
+from pytest_cefeval.store.protocol import overlapped
+from pytest_cefeval.store.spool import SpooledStore
 
 # Sums of prices such as 0.1 fall a hair short of the round figure that they stand for.
 _ROUNDING = 1e-9
+# With no cost to go by, this many runs may fail before the budget is given up as unkeepable.
+_MOST_BLIND_FAILURES = 3
+
+# An experiment's prefix, and an attempt.
+Account = tuple[str, int]
+
+
+@dataclass
+class _Spending:
+    """This process's part of an account."""
+
+    paid: float = 0
+    in_flight: int = 0
+    # Runs that failed or timed out without saying what they had cost.
+    unreported: int = 0
 
 
 class Budget:
-    """Each process keeps its running total at `spend/<attempt>-<writer>`, and reads the others'."""
+    """Runs in flight, and failed ones that reported no cost, count at the mean cost of a run.
 
-    def __init__(
-        self, limit: float, store: EvalStore, prefix: str, recorded: Iterable[RunRecord]
-    ) -> None:
-        self._limit, self._store, self._prefix = limit, store, prefix + "spend/"
+    Each process keeps its total at `spend/<attempt>-<writer>`, and reads those of the others.
+    """
+
+    def __init__(self, limit: float, store: SpooledStore, *, is_shard: bool = False) -> None:
+        self._limit = limit
+        self._store = store
+        self._is_shard = is_shard
         self._writer = os.urandom(6).hex()
-        self._lock = threading.Lock()
-        self._totals: dict[str, float] = {}
-        self._costless: str | None = None
+        self._changed = threading.Condition()
+        self._prefixes: list[str] = []
+        self._ours: dict[Account, _Spending] = defaultdict(_Spending)
+        self._theirs: dict[str, float] = {}
         # Earlier attempts may have run with no budget, and so have left no totals.
-        self._recorded: dict[int, float] = defaultdict(float)
-        for record in recorded:
-            self._recorded[record.attempt] += record.spent
+        self._recorded: dict[Account, float] = defaultdict(float)
+        self._priced_runs = 0
+        self._priced_total = 0.0
+        self._unkeepable: str | None = None
 
-    def add(self, record: RunRecord) -> None:
-        if record.status == "completed" and record.metrics.cost is None and not record.fault:
-            self._costless = self._costless or record.case_id
-        if record.spent:
-            key = f"{self._prefix}{record.attempt}-{self._writer}"
-            with self._lock, contextlib.suppress(StoreError):
-                self._totals[key] = self._totals.get(key, 0) + record.spent
-                self._store.put(key, repr(self._totals[key]).encode())
+    def cover(self, prefix: str, recorded: Iterable[RunRecord]) -> None:
+        """Count an experiment, which has these records so far."""
+        with self._changed:
+            self._prefixes.append(prefix)
+            for record in recorded:
+                self._recorded[prefix, record.attempt] += record.spent
+                if record.metrics.cost is not None:
+                    self._priced_runs += 1
+                    self._priced_total += record.spent
 
-    def reason_to_stop(self) -> str | None:
-        if self._costless:
-            return f"the budget cannot be kept: the run of {self._costless} reported no cost"
-        if self._spent() >= self._limit - _ROUNDING:
-            return f"the budget of ${self._limit:g} is used up"
-        return None
+    def reserve(self, account: Account, stop_reason: Callable[[], str | None]) -> str | None:
+        """Wait until another run can be afforded, or return why none will be."""
+        while True:
+            is_blind = not self._read_others()
+            with self._changed:
+                in_flight = sum(each.in_flight for each in self._ours.values())
+                if reason := stop_reason() or self._unkeepable:
+                    return reason
+                if is_blind and self._is_shard:
+                    return "the budget cannot be kept: the store, with other shards' costs, is away"
+                has_room = self._committed() < self._limit - _ROUNDING
+                # The first run goes alone, to learn what a run costs.
+                if has_room and (self._priced_runs or not in_flight):
+                    self._ours[account].in_flight += 1
+                    self._publish(account)
+                    return None
+                if not in_flight:
+                    return f"the budget of ${self._limit:g} is used up"
+                self._changed.wait(10 * POLL_S)
 
-    def _spent(self) -> float:
-        with contextlib.suppress(StoreError):  # go by the totals last seen
-            keys = [key for key in self._store.list(self._prefix) if not key.endswith(self._writer)]
-            for key, data in zip(keys, overlapped(self._store, self._store.get, keys), strict=True):
-                self._totals[key] = max(float(data or 0), self._totals.get(key, 0))
-        by_attempt: dict[int, float] = defaultdict(float)
-        for key, total in self._totals.copy().items():
-            by_attempt[int(key.removeprefix(self._prefix).partition("-")[0])] += total
-        attempts = {*by_attempt, *self._recorded}
-        return sum(max(by_attempt[attempt], self._recorded.get(attempt, 0)) for attempt in attempts)
+    def settle(self, account: Account, record: RunRecord | None, paid_before: float = 0) -> None:
+        """End a reservation. `paid_before` is the part of the record's cost that is not new."""
+        with self._changed:
+            self._ours[account].in_flight -= 1
+            if record:
+                self._ours[account].paid += record.spent - paid_before
+                self._learn_from(account, record)
+            self._publish(account)
+            self._changed.notify_all()
+
+    def add_late(self, account: Account, cost: float) -> None:
+        """A run that timed out has said after all what it cost."""
+        with self._changed:
+            spending = self._ours[account]
+            spending.paid += cost
+            spending.unreported = max(0, spending.unreported - 1)
+            self._priced_runs += 1
+            self._priced_total += cost
+            self._publish(account)
+
+    def _learn_from(self, account: Account, record: RunRecord) -> None:
+        if record.metrics.cost is not None:
+            self._priced_runs += 1
+            self._priced_total += record.spent
+        elif record.status == "completed":
+            self._unkeepable = (
+                f"the budget cannot be kept: the run of {record.case_id} reported no cost"
+            )
+        elif record.fault is None:
+            self._ours[account].unreported += 1
+            unreported = sum(each.unreported for each in self._ours.values())
+            if not self._priced_runs and unreported >= _MOST_BLIND_FAILURES:
+                self._unkeepable = (
+                    f"the budget cannot be kept: {unreported} runs failed and reported no cost; "
+                    "raise TargetError with an Outcome to report one"
+                )
+
+    def _total(self, account: Account) -> float:
+        spending = self._ours[account]
+        mean = self._priced_total / self._priced_runs if self._priced_runs else 0
+        return spending.paid + (spending.in_flight + spending.unreported) * mean
+
+    def _committed(self) -> float:
+        totals = defaultdict(float, {account: self._total(account) for account in self._ours})
+        for key, total in self._theirs.copy().items():
+            prefix, _, name = key.rpartition("spend/")
+            totals[prefix, int(name.partition("-")[0])] += total
+        accounts = {*totals, *self._recorded}
+        return sum(max(totals[each], self._recorded.get(each, 0)) for each in accounts)
+
+    def _publish(self, account: Account) -> None:
+        prefix, attempt = account
+        with contextlib.suppress(StoreError):
+            total = repr(self._total(account)).encode()
+            self._store.put(f"{prefix}spend/{attempt}-{self._writer}", total)
+
+    def _read_others(self) -> bool:
+        """False if the store is away. This machine's other workers are then seen in the spool."""
+        try:
+            self._read(self._store.list)
+        except StoreError:
+            with contextlib.suppress(StoreError):
+                self._read(self._store.spooled)
+            return False
+        return True
+
+    def _read(self, list_keys: Callable[[str], Iterable[str]]) -> None:
+        listed = (key for prefix in self._prefixes for key in list_keys(prefix + "spend/"))
+        keys = [key for key in listed if not key.endswith(self._writer)]
+        for key, data in zip(keys, overlapped(self._store, self._store.get, keys), strict=True):
+            self._theirs[key] = float(data or 0)

@@ -1,60 +1,27 @@
 """What the runner needs from a dataset or a suite."""
 
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from pytest_cefeval.cases import Case
 from pytest_cefeval.results.keys import RunId
-from pytest_cefeval.results.records import RunRecord
+from pytest_cefeval.results.records import Identity, RunRecord
+from pytest_cefeval.runner.run import Run
 
-T = TypeVar("T")
 
-
-@dataclass(frozen=True)
-class Provider:
+class Provider(NamedTuple):
     """Who serves a cell's model, and how many cells it may serve at once."""
 
     name: str
     width: int
 
 
-class Call(Protocol):
-    """One run_id being run."""
-
-    run_id: RunId
-    experiment_id: str
-    attempt: int
-    context: str
-    # Set when the run is being stopped: end child processes, then raise `CutShort`.
-    cancelled: threading.Event
-    # Whether other cells may be using the same provider at the same time.
-    contended: bool
-
-    def attach(self, name: str, data: bytes) -> None:
-        """Keep a file with the experiment, at `artifacts/<name>`."""
-
-    def within(self, seconds: float, work: Callable[[], T], late: Callable[[], RunRecord]) -> T:
-        """Do `work`. If it overruns, `late()` becomes the record and this never returns."""
-
-    async def within_on_loop(
-        self, seconds: float, work: Awaitable[T], late: Callable[[], RunRecord]
-    ) -> T:
-        """The same, for `execute_on_loop`."""
-
-
-class CutShort(BaseException):
-    """The run_id was stopped before it had a result. `record` holds what it had cost by then."""
-
-    def __init__(self, record: RunRecord | None = None) -> None:
-        super().__init__()
-        self.record = record
-
-
 class Eval(ABC):
-    """A dataset on a workflow version, or a suite. Making one writes nothing and calls nothing."""
+    """What one experiment runs: a dataset on a variant of a workflow, or a suite.
+
+    Making one writes nothing and calls nothing.
+    """
 
     # The dataset or suite.
     name: str
@@ -62,11 +29,18 @@ class Eval(ABC):
     scope: str
     # The `cef_case` test function that is the workflow, if one is.
     function: str | None = None
-    # Repeat-major.
+    # The variant.
+    params: Mapping[str, Any] = {}
+    # Every case has its first repeat before any has its second.
     run_ids: Sequence[RunId]
     cases: Mapping[str, Case]
     # Shown to the user before the run.
     warnings: Sequence[str] = ()
+
+    @property
+    def identity(self) -> Identity:
+        """What it shares with the experiments that it can resume, or be compared with."""
+        return Identity.of(self.name, self.function, self.params)
 
     @abstractmethod
     def settings(self) -> dict[str, Any]:
@@ -74,34 +48,35 @@ class Eval(ABC):
 
     @abstractmethod
     def describe(self, experiment_id: str) -> dict[str, Any]:
-        """The subject's fields of a new `Experiment`. May write to the store."""
+        """Its own fields of a new `Experiment`. May write to the store."""
 
     @abstractmethod
-    def execute(self, call: Call) -> RunRecord:
-        """Run and score one run_id. The runner fills in the record's attempt, context and times."""
+    def call(self, run: Run) -> RunRecord:
+        """The step that is paid for: an output or an error, and what it took, not yet scored."""
 
-    @property
-    def fits_on_loop(self) -> bool:
-        """Whether a run_id can be run and scored without blocking."""
+    @abstractmethod
+    def score(self, run: Run, record: RunRecord) -> None:
+        """Fill in the scores and the verdict of a new record, or of one from the store."""
+
+    @abstractmethod
+    def failure(self, run: Run, error: str) -> RunRecord:
+        """The record of a run that could not be called at all."""
+
+    def scoring_may_wait(self, record: RunRecord) -> bool:
+        """Whether scoring could take long enough for the record to need saving first."""
         return False
 
-    async def execute_on_loop(self, call: Call) -> RunRecord:
-        """`execute`, for a subject that fits on the event loop."""
-        raise NotImplementedError
-
-    def failure(self, run_id: RunId, error: str) -> RunRecord:
-        """The record of a run_id that could not be run at all."""
-        return RunRecord(
-            case_id=run_id.case_id, repeat=run_id.repeat, status="failed", error=error, passed=False
-        )
-
-    def provider(self, run_id: RunId) -> Provider | None:
-        """None for run_ids that share the `concurrency` limit."""
+    def late_record(self, run: Run, value: Any, error: BaseException | None) -> RunRecord | None:
+        """What a call had cost that returned or raised after its timeout, if it says."""
         return None
 
-    def route(self, experiment_id: str) -> Callable[[], None] | None:
+    def provider(self, run_id: RunId) -> Provider | None:
+        """None for runs that share the `concurrency` limit."""
+        return None
+
+    def pin(self, experiment_id: str) -> Callable[[], None] | None:
         """Send the experiment's calls to the right version. Returns what undoes that, if needed."""
         return None
 
     def close(self) -> None:  # noqa: B027
-        """Free what `execute` has built up."""
+        """Free what the calls have built up."""

@@ -1,224 +1,283 @@
-"""Runs lanes of jobs, ahead of whoever waits for their records."""
+"""Executes runs ahead of whoever waits for them. Every run takes the path in `_execute`."""
 
+import contextlib
+import contextvars
+import errno
 import functools
+import os
 import queue
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from pytest_cefeval.aio import spawn
-from pytest_cefeval.results.records import RunRecord
-from pytest_cefeval.runner.calls import PaidCall
-from pytest_cefeval.runner.crowding import RightOfWay
-from pytest_cefeval.runner.recorder import NotRunnable
-from pytest_cefeval.runner.run import Job, Lane, current_job
-from pytest_cefeval.runner.timeouts import Deadlines, Replaced
+from pytest_cefeval.clock import timestamp
+from pytest_cefeval.errors import OUT_OF_FILES, is_out_of_files
+from pytest_cefeval.names import counted
+from pytest_cefeval.results.records import NOT_SCORED, RunRecord
+from pytest_cefeval.runner.journal import Suspicion
+from pytest_cefeval.runner.lanes import Lane
+from pytest_cefeval.runner.recorder import NotRunnable, Recorder
+from pytest_cefeval.runner.run import CutShort, Run
+from pytest_cefeval.runner.threads import POLL_S, Pending, in_background, on_main_thread
 
-_POLL_S = 0.02
-# Time for agents to be ended and their cost read, once runs are cancelled.
-_CANCEL_S = 20
+KILLED_ITS_PROCESS = "the process died each time that this ran, the last time with nothing else"
+# A run that fails sooner than this has had no time to start a child process.
+_NO_TIME_FOR_A_CHILD_S = 0.02
 
 
-class Runner:
-    """`on_over` hears of each job as it ends, on the thread that ran it."""
+class Executor:
+    """`on_over` hears of each run as it ends, on the thread that executed it."""
 
     def __init__(
         self,
-        on_over: Callable[[Job], None],
+        on_over: Callable[[Run], None],
         *,
         providers_at_once: int | None = None,
+        patience_s: float = 120,
     ) -> None:
-        self.deadlines = Deadlines()
         self.cancelled = threading.Event()
         self.stop_reason: str | None = None
         self.interrupted = False
-        self._on_over, self._providers_at_once = on_over, providers_at_once
+        # What went wrong in our own code or on this machine, and stopped the runs.
+        self.error: str | None = None
+        self.has_timed_out = False
+        self.in_flight: set[Run] = set()
+        # Calls that timed out, and have not returned yet.
+        self.leftovers: set[Pending] = set()
+        self._on_over = on_over
+        self._providers_at_once = providers_at_once
+        # How long to wait for timed-out calls, once they leave no room for another run.
+        self._patience_s = patience_s
+        self._clogged_at: float | None = None
         self._lock = threading.Lock()
-        self._waiting_providers: deque[Lane] = deque()
-        self._running_providers: list[Lane] = []
-        self.calls: set[PaidCall] = set()
-        self._awaited: Job | None = None
+        self._lanes: dict[Lane, contextvars.Context] = {}
+        self._recorders: dict[str, Recorder] = {}
+        self._suspects: dict[Run, Suspicion] = {}
+        self._awaited: Run | None = None
+        self._looks = 0
         # A queue, since unlike an event it may be used from a signal handler.
         self._wake = queue.SimpleQueue[None]()
-        self._fault: BaseException | None = None
-        self._right_of_way = RightOfWay()
 
-    def start(self, lanes: Iterable[Lane]) -> None:
-        for lane in lanes:
-            if lane.for_provider:
-                self._waiting_providers.append(lane)
-            else:
-                self._open(lane)
-        self._admit_providers()
+    def add(self, recorder: Recorder, runs: Sequence[Run]) -> None:
+        """Get to know runs of one experiment, before they are started."""
+        self._recorders[recorder.prefix] = recorder
+        self._suspects |= recorder.suspects(runs)
 
-    def wait(self, job: Job) -> None:
-        if job.runs_here:
-            self._run_here(job)
-        else:
-            self._right_of_way.give_way()
-        self._awaited = job
-        while not (job.is_over or self.interrupted):
-            self._wake.get()
-            if len(self.calls) > 1:  # runs end in waves, and starting the next one comes first
-                time.sleep(_POLL_S)
+    def recorder_of(self, run: Run) -> Recorder:
+        """What reads and saves the run's record."""
+        return self._recorders[run.experiment.prefix]
+
+    def start(self, runs: Sequence[Run], width: int, *, for_provider: bool = False) -> None:
+        """Execute up to `width` of the runs at once. They see the caller's context variables."""
+        lane = Lane(runs, width, self._suspects, for_provider=for_provider)
+        with self._lock:
+            self._lanes[lane] = contextvars.copy_context()
+        self.dispatch()
+
+    def wait(self, run: Run) -> None:
+        """Until the run is over. An inline one is executed now."""
+        while run.inline and not (run.is_over or self.interrupted):
+            self._try_to_execute(run)
+        self.wait_until(lambda: run.is_over, awaited=run)
+
+    def wait_until(self, has_news: Callable[[], bool], awaited: Run | None = None) -> None:
+        """`has_news` is asked when the awaited run ends, or else when any does."""
+        self._awaited = awaited
+        self._looks += 1
+        while not (has_news() or self.interrupted):
+            self._wait_a_moment()
         if self.interrupted:
             raise KeyboardInterrupt
-        if self._fault:
-            raise self._fault
 
-    def _run_here(self, job: Job) -> None:
-        # As on a slot, the threads that a target starts become daemons, in case they hang.
-        thread = threading.current_thread()
-        was_daemon, vars(thread)["_daemonic"] = thread.daemon, True
+    def _wait_a_moment(self) -> None:
         try:
-            while not job.is_over:
-                self._take_turn(job, None)
-        finally:
-            vars(thread)["_daemonic"] = was_daemon
-            current_job.set(None)
+            self._wake.get(timeout=POLL_S)
+        except queue.Empty:
+            self._stop_if_clogged()
+            self.dispatch()
+        self._looks += 1
 
     def stop(self, reason: str) -> None:
         """Start nothing more. What is in flight goes on."""
         self.stop_reason = self.stop_reason or reason
 
     def interrupt(self) -> None:
+        """Stop, and end the wait for any run. Safe in a signal handler."""
         self.interrupted = True
         self.stop("the run was interrupted")
         self._wake.put(None)
 
-    @property
-    def in_flight(self) -> int:
-        return len(self.calls)
-
-    def drain(self, seconds: float | None = None) -> None:
-        self._wait_while(lambda: self.calls, seconds)
-
-    def cancel_agents(self) -> None:
-        self.cancelled.set()
-        self._wait_while(
-            lambda: any(call.lane and call.lane.for_provider for call in self.calls.copy()),
-            _CANCEL_S,
-        )
-
     def close(self) -> None:
         """Give up on whatever is still in flight."""
-        self.deadlines.close()
-        for call in self.calls.copy():
-            call.job.not_run = "begun, but given up on before it had a result"
-            call.job.recorder.journal.ended(call.job.key)
+        for run in self.in_flight.copy():
+            run.not_run = "begun, but given up on before it had a result"
+            self.recorder_of(run).journal.ended(run.key)
 
-    @staticmethod
-    def _wait_while(condition: Callable[[], object], seconds: float | None) -> None:
-        started = time.monotonic()
-        while condition() and (seconds is None or time.monotonic() - started < seconds):
-            time.sleep(_POLL_S / 10)
+    def dispatch(self) -> None:
+        """Give each run that there is room for a thread."""
+        while taken := self._take():
+            in_background(functools.partial(self._work, *taken))
 
-    def _open(self, lane: Lane) -> None:
-        for _ in range(lane.slots):
-            if lane.fits_on_loop:
-                spawn(self._work_on_loop(lane))
-            else:
-                self.add_slot(lane)
-
-    def _admit_providers(self) -> None:
+    def _take(self) -> tuple[Lane, Run] | None:
         with self._lock:
-            running = self._running_providers
-            running[:] = [lane for lane in running if not lane.is_over]
-            while self._waiting_providers and len(running) != self._providers_at_once:
-                running.append(self._waiting_providers.popleft())
-                self._open(running[-1])
-
-    def add_slot(
-        self, lane: Lane, job: Job | None = None, finish: Callable[[], None] | None = None
-    ) -> None:
-        """A slot on a new thread. One that takes over from another first finishes its job."""
-
-        def work() -> None:
-            if job and finish:
-                self._carry_out(job, finish)
-            while taken := lane.take():
-                if not self._carry_out(taken, functools.partial(self._take_turn, taken, lane)):
-                    return
-                if lane.bench:
-                    lane.bench.note(taken.call_s)
-                    lane.bench.wait_until_needed()
-            self._admit_providers()
-
-        # Daemons, so that a target that hangs cannot keep the process from exiting.
-        threading.Thread(target=work, name="cefeval-slot", daemon=True).start()
-
-    async def _work_on_loop(self, lane: Lane) -> None:
-        """A slot with no thread to switch to and from. Whatever could block, it hands to one."""
-        while job := lane.take():
-            try:
-                call = self._admit(job, lane)
-                if call is None:  # a stretch of replays would hold up the calls in flight
-                    if not job.is_over:
-                        lane.put_back(job)
-                    return self.add_slot(lane)
-                if not call.begin():
-                    return call.hand_over(call.execute)
-                record = await job.recorder.subject.execute_on_loop(call)
-                produce = functools.partial(_itself, record)
-                if record.status != "completed":
-                    return call.hand_over(produce)
-                call.complete(produce)
-            except Replaced:
-                return
-            except BaseException as error:
-                self._fail(job, error)
-
-    def _carry_out(self, job: Job, step: Callable[[], None]) -> bool:
-        """False if the step overran, so that another thread has the slot now."""
-        try:
-            step()
-        except Replaced:
-            return False
-        except BaseException as error:
-            self._fail(job, error)
-        return True
-
-    def _fail(self, job: Job, error: BaseException) -> None:
-        self._fault = self._fault or error
-        self.stop("an internal error stopped the run")
-        self.calls.difference_update([call for call in self.calls.copy() if call.job is job])
-        self.end(job, not_run=self.stop_reason)
-
-    def _take_turn(self, job: Job, lane: Lane | None) -> None:
-        if call := self._admit(job, lane):
-            call.complete(call.execute)
-        elif not job.is_over:
-            if lane:
-                lane.put_back(job)
-            time.sleep(_POLL_S / 10)
-
-    def _admit(self, job: Job, lane: Lane | None) -> PaidCall | None:
-        """None if the job has ended without a call, or another process is calling it just now."""
-        recorder = job.recorder
-        if self.stop_reason:
-            self.end(job, not_run=self.stop_reason)
-        elif (lock := recorder.journal.try_lock(job.key)) is not None:
-            try:
-                record, budget = recorder.recorded(job.key), recorder.budget
-                not_run = budget.reason_to_stop() if budget and not record else None
-            except NotRunnable as error:
-                record, not_run = None, str(error)
-            if not (record or not_run):
-                return PaidCall(self, job, lane, lock)
-            job.replayed = record is not None
-            recorder.journal.unlock(lock)
-            self.end(job, record, not_run)
+            lanes = [lane for lane in self._lanes if not lane.is_over]
+            unwanted = [run for lane in lanes for run in lane.clear()] if self.stop_reason else []
+            providers = sum(lane.for_provider and lane.has_begun for lane in lanes)
+            for lane in lanes:
+                must_wait = lane.for_provider and providers == self._providers_at_once
+                if (lane.has_begun or not must_wait) and (run := lane.take()):
+                    return lane, run
+        for run in unwanted:
+            self._end(run, None, self.stop_reason)
         return None
 
-    def end(self, job: Job, record: RunRecord | None = None, not_run: str | None = None) -> None:
-        job.record, job.not_run = record, not_run
-        self._on_over(job)
-        job.is_over = True
-        self._right_of_way.runs_ended += 1
-        if self._awaited is job:
+    def _work(self, lane: Lane, run: Run) -> None:
+        while True:
+            self._lanes[lane].copy().run(self._try_to_execute, run, lane)
+            with self._lock:
+                lane.active -= 1
+                if not run.is_over:
+                    lane.put_back(run)
+            if not (taken := self._take()):
+                return
+            lane, run = taken
+            self.dispatch()
+
+    def _try_to_execute(self, run: Run, lane: Lane | None = None) -> None:
+        """The run is over afterwards, unless another process has it just now."""
+        recorder = self.recorder_of(run)
+        try:
+            if self.stop_reason:
+                self._end(run, None, self.stop_reason)
+            elif (lock := recorder.journal.try_lock(run.key)) is None:
+                time.sleep(POLL_S / 5)
+            else:
+                self.in_flight.add(run)
+                try:
+                    self._end(run, *self._execute(run, recorder))
+                finally:
+                    self._watch_leftovers(run, lane)
+                    recorder.journal.unlock(lock)
+                    self.in_flight.discard(run)
+        except Exception as error:
+            self._fail(error)
+            self._end(run, recorder.records.get(run.key), self.stop_reason)
+
+    def _execute(self, run: Run, recorder: Recorder) -> tuple[RunRecord | None, str | None]:
+        """Replay, or call and score. Returns the record in brief, or why there is none."""
+        try:
+            record = recorder.stored(run)
+            run.replayed = record is not None
+            if record is None or record.awaits_scoring:
+                suspicion = self._suspects.get(run, Suspicion.NONE)
+                with recorder.paying_for(run, suspicion, lambda: self.stop_reason):
+                    if suspicion is Suspicion.PROVEN:
+                        self._record_as_fault(run, recorder, record)
+                    elif record := record or self._call(run, recorder):
+                        self._score(run, recorder, record)
+        except NotRunnable as reason:
+            return None, str(reason)
+        if recorder.unsaved:
+            self.stop("records can no longer be saved")
+            if os.strerror(errno.EMFILE) in str(recorder.store.error):
+                self._fail(OSError(errno.EMFILE, OUT_OF_FILES))
+        return recorder.records.get(run.key), self.stop_reason or "it was cut short"
+
+    def _call(self, run: Run, recorder: Recorder) -> RunRecord | None:
+        """The record to score; None if another machine has a finished one by now."""
+        started_at = timestamp()
+        record = recorder.eval.call(run)
+        record.started_at = started_at
+        self.has_timed_out |= record.status == "timeout"
+        if record.fault == OUT_OF_FILES:
+            self._fail(OSError(errno.EMFILE, OUT_OF_FILES))
+        if record.status == "failed" and self._was_interrupted(record):
+            raise CutShort(record)
+        if record.status != "completed" or not recorder.eval.scoring_may_wait(record):
+            return record
+        # So that a kill during a slow scorer does not cost the call.
+        if first := recorder.save(run, replace(record, fault=NOT_SCORED, passed=False)):
+            run.replayed = True
+            return first if first.awaits_scoring else None
+        return record
+
+    def _score(self, run: Run, recorder: Recorder, record: RunRecord) -> None:
+        if record.awaits_scoring:
+            record.fault = None
+        recorder.eval.score(run, record)
+        if record.fault is not None:
+            record.passed = False
+        recorder.save(run, record)
+
+    @staticmethod
+    def _record_as_fault(run: Run, recorder: Recorder, stored: RunRecord | None) -> None:
+        """For a run that kills its process, or that was killed from outside time after time."""
+        record = stored or recorder.eval.failure(run, KILLED_ITS_PROCESS)
+        record.fault = KILLED_ITS_PROCESS
+        record.passed = False
+        recorder.save(run, record)
+
+    def _was_interrupted(self, failed: RunRecord) -> bool:
+        """Ctrl-C ends a target's child processes too, and maybe before the main thread hears it."""
+        took_s = (failed.metrics.duration_ms or 0) / 1000
+        give_up_at = time.monotonic() + min(took_s, 1)
+        heard_by = self._looks + 2
+        if took_s > _NO_TIME_FOR_A_CHILD_S and not on_main_thread():
+            while self._looks < heard_by and not self.interrupted and time.monotonic() < give_up_at:
+                self._wake.put(None)
+                time.sleep(0.002)
+        return self.interrupted
+
+    def _watch_leftovers(self, run: Run, lane: Lane | None) -> None:
+        """A call that timed out still takes up room, and may yet say what it cost."""
+
+        def count(change: int) -> None:
+            if lane:
+                with self._lock:
+                    lane.leftovers += change
+
+        def watch(pending: Pending) -> None:
+            while not pending.wait(3600):
+                pass
+            recorder = self.recorder_of(run)
+            with contextlib.suppress(Exception):
+                if late := recorder.eval.late_record(run, pending.value, pending.error):
+                    recorder.save_late(run, late)
+            self.leftovers.discard(pending)
+            count(-1)
+            self.dispatch()
+
+        for pending in run.leftovers:
+            self.has_timed_out = True
+            self.leftovers.add(pending)
+            count(+1)
+            in_background(functools.partial(watch, pending))
+
+    def _stop_if_clogged(self) -> None:
+        with self._lock:
+            is_clogged = any(lane.is_clogged for lane in self._lanes)
+        self._clogged_at = (self._clogged_at or time.monotonic()) if is_clogged else None
+        if self._clogged_at and time.monotonic() - self._clogged_at > self._patience_s:
+            self.stop(
+                f"{counted(len(self.leftovers), 'call')} timed out and never returned, which is "
+                "twice the concurrency; give the target's own requests a timeout"
+            )
+
+    def _fail(self, error: BaseException) -> None:
+        if is_out_of_files(error):
+            self.error = self.error or OUT_OF_FILES
+        else:
+            self.error = self.error or "".join(traceback.format_exception(error)).strip()
+        self.stop("an error stopped the run")
+
+    def _end(self, run: Run, record: RunRecord | None, not_run: str | None) -> None:
+        run.end(record, None if record else not_run)
+        try:
+            self._on_over(run)
+        except Exception as error:
+            self._fail(error)
+        run.is_over = True
+        if self._awaited is run or self._awaited is None:
             self._wake.put(None)
-
-
-def _itself(record: RunRecord) -> RunRecord:
-    return record

@@ -1,116 +1,25 @@
-"""One process's hand in an experiment: what is recorded already, and saving what is new."""
+"""Reads the records that an experiment has, and writes this process's new ones to the store."""
 
 import contextlib
-import itertools
 import json
 import os
-import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, NamedTuple
 
 from pytest_cefeval.clock import timestamp
-from pytest_cefeval.errors import InputError, StoreError
+from pytest_cefeval.errors import StoreError
 from pytest_cefeval.results.brief import brief
-from pytest_cefeval.results.keys import experiment_prefix, prefix_in, superseded_key
-from pytest_cefeval.results.records import Experiment, RunRecord
-from pytest_cefeval.results.repository import (
-    Unreadable,
-    decode_run,
-    encode_meta,
-    read_meta,
-    read_results,
-)
+from pytest_cefeval.results.keys import prefix_in, superseded_key
+from pytest_cefeval.results.records import RunRecord
+from pytest_cefeval.results.repository import Unreadable, decode_run, read_results
+from pytest_cefeval.runner.attempts import claim_attempt, open_attempt
 from pytest_cefeval.runner.budget import Budget
 from pytest_cefeval.runner.eval import Eval
-from pytest_cefeval.runner.journal import Journal
+from pytest_cefeval.runner.journal import Journal, Suspicion
+from pytest_cefeval.runner.run import CutShort, Run
 from pytest_cefeval.scoring.score import Score, verdict
 from pytest_cefeval.store.opening import OpenedStore
-from pytest_cefeval.store.protocol import EvalStore
 from pytest_cefeval.store.spool import SpooledStore
-
-
-class Attempt(NamedTuple):
-    meta: Experiment
-    number: int
-    # Whether an earlier attempt had not ended, and so may be running still.
-    overlaps: bool
-
-
-def git_commit(folder: Path) -> str | None:
-    try:
-        asked = subprocess.run(["git", "rev-parse", "HEAD"], cwd=folder, capture_output=True)
-    except OSError:
-        return None
-    return asked.stdout.decode().strip() if asked.returncode == 0 else None
-
-
-def check_resumable(meta: Experiment, subject: Eval) -> None:
-    # Another tool's experiment has no settings of ours, only the keys that every meta has.
-    before = {**meta.model_dump(exclude={"summary"}), **meta.settings}
-    now = {"dataset": subject.name, "subject": subject.function, **subject.settings()}
-    _refuse_changes(meta, before, json.loads(json.dumps(now)))
-
-
-def _refuse_changes(meta: Experiment, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    if changes := [
-        f"{name} was {json.dumps(before[name])}, now {json.dumps(value)}"
-        for name, value in now.items()
-        if before.get(name, value) != value
-    ]:
-        raise InputError(
-            f"cannot resume {meta.id} with other settings: {'; '.join(changes)}. "
-            "Use the settings that it began with, or another experiment id"
-        )
-
-
-def open_attempt(
-    store: EvalStore, subject: Eval, experiment_id: str, session: str, commit: str | None
-) -> Attempt:
-    """This session's attempt. Any number of workers and shards may call at once."""
-    described = subject.describe(experiment_id)
-    meta = Experiment.model_validate(
-        {
-            "id": experiment_id,
-            "created_at": timestamp(),
-            "planned_runs": len(subject.run_ids),
-            "subject": subject.function,
-            "settings": subject.settings(),
-            "git_commit": commit,
-            **described,
-        }
-    )
-    prefix = experiment_prefix(meta)
-    created = store.put_if_absent(prefix + "meta.json", encode_meta(meta))
-    if not created:
-        ours, meta = meta, read_meta(store, subject.scope, experiment_id) or meta
-        check_resumable(meta, subject)
-        cases = {"dataset_version", "drafts", "omitted"}
-        _refuse_changes(meta, meta.model_dump(include=cases), ours.model_dump(include=cases))
-        meta.planned_runs = ours.planned_runs
-    attempt = claim_attempt(store, prefix, session, first=1 if created else meta.attempt)
-    overlaps = attempt > meta.attempt and meta.status == "running"
-    if attempt > meta.attempt:
-        meta.attempt, meta.status, meta.finished_at = attempt, "running", None
-        store.put(prefix + "meta.json", encode_meta(meta))
-    return Attempt(meta, attempt, overlaps)
-
-
-def claim_attempt(store: EvalStore, prefix: str, session: str, first: int) -> int:
-    """The lowest attempt from `first` that is free, or that this session already has."""
-    claim = json.dumps({"claimedAt": timestamp(), "session": session}).encode()
-    for attempt in itertools.count(first):
-        key = f"{prefix}attempts/a{attempt}.json"
-        if store.put_if_absent(key, claim) or f'"{session}"'.encode() in (store.get(key) or b""):
-            break
-    return attempt
-
-
-def last_attempt(store: EvalStore, meta: Experiment) -> int:
-    prefix = f"{experiment_prefix(meta)}attempts/a"
-    numbers = [key.removeprefix(prefix).removesuffix(".json") for key in store.list(prefix)]
-    return max([meta.attempt, *(int(number) for number in numbers if number.isdecimal())])
 
 
 @dataclass(frozen=True)
@@ -120,19 +29,20 @@ class Recording:
     opened: OpenedStore
     store: SpooledStore
     # The same in every xdist worker.
-    session: str
+    session_id: str
     git_commit: str | None = None
     # Whether the user chose the id, so that other machines may be running it too.
     named: bool = False
     retry_errors: bool = False
-    max_cost: float | None = None
 
 
 class NotRunnable(Exception):
-    """The run has a record that is out of reach, so it can be neither replayed nor paid again."""
+    """The run can be neither replayed nor paid for. The message says why."""
 
 
 def deliver_spool(store: SpooledStore, opened: OpenedStore) -> int:
+    """Hand the store what waits in the spool. A record that comes second is kept as superseded."""
+
     def keep_loser(key: str, data: bytes) -> None:
         if "/runs/" in key:
             opened.store.put_if_absent(superseded_key(key, data), data)
@@ -141,37 +51,54 @@ def deliver_spool(store: SpooledStore, opened: OpenedStore) -> int:
 
 
 class Recorder:
-    def __init__(self, subject: Eval, experiment_id: str, recording: Recording) -> None:
-        self.subject, self.id, self._recording = subject, experiment_id, recording
-        self.prefix = prefix_in(subject.scope, experiment_id)
-        self.store, opened = recording.store, recording.opened
-        self.is_local = opened.is_local
+    """Making one begins the experiment, or a new attempt at it."""
+
+    def __init__(
+        self, eval: Eval, experiment_id: str, recording: Recording, budget: Budget | None = None
+    ) -> None:
+        self.eval = eval
+        self.id = experiment_id
+        self.prefix = prefix_in(eval.scope, experiment_id)
+        self.store = recording.store
         # Every run that this process called or replayed, in brief, by key.
         self.records: dict[str, RunRecord] = {}
         self.clipped: set[str] = set()
         # Records that neither the store nor the spool would take.
         self.unsaved: dict[str, bytes] = {}
-        self.journal = Journal(opened.state_dir("locks"), self.prefix, recording.session)
+        opened = recording.opened
+        self.journal = Journal(opened.state_dir("locks"), self.prefix, recording.session_id)
         # Not needed to be right: it keeps workers from all writing the same revisions at once.
         with self.journal.exclusive():
             self.opening = open_attempt(
-                opened.store, subject, experiment_id, recording.session, recording.git_commit
+                opened.store, eval, experiment_id, recording.session_id, recording.git_commit
             )
-        self.meta, self.attempt = self.opening.meta, self.opening.number
+        self.meta = self.opening.meta
+        self.attempt = self.opening.number
+        self._retry_errors = recording.retry_errors
         self._recorded_before = set(self.store.list(self.prefix + "runs/"))
         self._look_before_calling = opened.is_local or recording.named
-        self._retried: dict[str, bytes] = {}
-        self.budget = None
-        if recording.max_cost is not None:
+        # Keys whose stored record is ours to replace, and any that is then to be kept aside.
+        self._replacing: dict[str, bytes | None] = {}
+        # What each run in flight has cost so far.
+        self._paid: dict[str, RunRecord] = {}
+        self._budget = budget
+        if budget:
             before = read_results(self.store, self.meta)
-            paid = [*before.runs, *before.superseded]
-            self.budget = Budget(recording.max_cost, self.store, self.prefix, paid)
+            budget.cover(self.prefix, [*before.runs, *before.superseded])
+        # The encoder imports modules on first use, which could fail once runs hold many files open.
+        RunRecord(case_id="", status="completed").encode()
 
-    def renew_attempt(self) -> None:
-        """Runs that a dead worker had started must not share a context with their replacements."""
-        with contextlib.suppress(StoreError):
-            writer = os.urandom(8).hex()
-            self.attempt = claim_attempt(self.store, self.prefix, writer, self.attempt + 1)
+    def suspects(self, runs: Sequence[Run]) -> dict[Run, Suspicion]:
+        """Those of `runs` that were in flight when a process died."""
+        by_name = self.journal.suspects()
+        names = {run: run.key.rpartition("/")[2] for run in runs} if by_name else {}
+        found = {run: by_name[name] for run, name in names.items() if name in by_name}
+        if Suspicion.STRONG in found.values():
+            # What a dead worker had started must not share a context id with its replacement.
+            with contextlib.suppress(StoreError):
+                writer = os.urandom(8).hex()
+                self.attempt = claim_attempt(self.store, self.prefix, writer, self.attempt + 1)
+        return found
 
     def look_again(self) -> None:
         """Before taking on more runs: they may be a dead worker's, and some of them recorded."""
@@ -182,8 +109,9 @@ class Recorder:
         else:
             self._recorded_before.update(key for key in keys if key not in self.records)
 
-    def recorded(self, key: str) -> RunRecord | None:
-        """The record that stands for the run, in brief; None if it is to be called."""
+    def stored(self, run: Run) -> RunRecord | None:
+        """The run's whole record; None if the target is to be called."""
+        key = run.key
         was_recorded = key in self._recorded_before
         if not (was_recorded or self._look_before_calling):
             return None
@@ -198,45 +126,103 @@ class Recorder:
         try:
             record = decode_run(key, data)
         except Unreadable as error:
-            if not self._recording.retry_errors:
+            if not self._retry_errors:
                 raise NotRunnable(f"{error}; --cef-retry-errors runs it again") from None
         else:
-            if not (self._recording.retry_errors and self._is_earlier_error(record)):
-                return self._remember(key, record, data)
-        self._retried[key] = data
+            if not self._is_to_be_called_again(record):
+                return self._found(key, record, data)
+        self._replacing[key] = data
         return None
 
-    def _is_earlier_error(self, record: RunRecord) -> bool:
-        return record.status != "completed" and record.attempt < self.opening.number
+    def _is_to_be_called_again(self, record: RunRecord) -> bool:
+        is_earlier_error = record.status != "completed" and record.attempt < self.opening.number
+        return is_earlier_error and (self._retry_errors or record.fault is not None)
 
-    def save(self, key: str, record: RunRecord) -> RunRecord:
-        """Returns the record that stands, in brief: another machine's, if that came first."""
-        data = record.encode()
-        if self.budget:
-            self.budget.add(record)
+    def _found(self, key: str, record: RunRecord, data: bytes) -> RunRecord:
+        self._remember(key, record, data)
+        if not record.awaits_scoring:
+            return record
+        self._replacing[key] = None
+        return decode_run(key, data)  # scoring changes it
+
+    @contextlib.contextmanager
+    def paying_for(
+        self, run: Run, suspicion: Suspicion, stop_reason: Callable[[], str | None]
+    ) -> Iterator[None]:
+        """Around calling and scoring: keeps the budget, and notes in the journal that it runs."""
+        run.attempt = self.attempt
+        account = (self.prefix, run.attempt)
+        paid_before = self.records[run.key].spent if run.key in self.records else 0
+        reason = self._budget.reserve(account, stop_reason) if self._budget else stop_reason()
+        if reason:
+            raise NotRunnable(reason)
+        self.journal.started(run.key, alone=suspicion >= Suspicion.STRONG)
         try:
-            if (retried := self._retried.pop(key, None)) is not None:
-                self._supersede(key, retried)
-                self.store.put(key, data)
-            elif not self.store.put_if_absent(key, data):
-                first = self.store.get(key) or data
-                if first != data:
-                    self._supersede(key, data)
-                    record, data = decode_run(key, first), first
+            yield
+        except CutShort as cut:
+            if cut.record:
+                self._paid[run.key] = self._save_aside(run, cut.record)
+        finally:
+            self.journal.ended(run.key)
+            paid = self._paid.pop(run.key, None)
+            if self._budget:
+                self._budget.settle(account, paid, paid_before)
+
+    def save(self, run: Run, record: RunRecord) -> RunRecord | None:
+        """Returns another machine's whole record if that came first, and so stands instead."""
+        key = run.key
+        data = self._stamp(run, record).encode()
+        self._paid[key] = record
+        try:
+            if first := self._write(key, data):
+                return self._found(key, decode_run(key, first), first)
+            if record.awaits_scoring:
+                self._replacing[key] = None
         except (StoreError, Unreadable):
             self.unsaved[key] = data
-        return self._remember(key, record, data)
+        self._remember(key, record, data)
+        return None
+
+    def save_late(self, run: Run, record: RunRecord) -> None:
+        """Keep what a call returned after its timeout. The timeout stands, and the cost counts."""
+        self._save_aside(run, record)
+        if self._budget and record.metrics.cost is not None:
+            self._budget.add_late((self.prefix, run.attempt), record.metrics.cost)
 
     def save_unsaved(self) -> None:
+        """Try once more to store what could not be stored."""
         for key, data in list(self.unsaved.items()):
             with contextlib.suppress(StoreError):
-                if not self.store.put_if_absent(key, data):
-                    self._supersede(key, data)
-                del self.unsaved[key]
+                self._write(key, data)
 
-    def save_cut_short(self, key: str, record: RunRecord) -> None:
+    def _write(self, key: str, data: bytes) -> bytes | None:
+        """Returns the record that came first, if another did."""
+        first = data
+        if key in self._replacing:
+            if (displaced := self._replacing[key]) is not None:
+                self._supersede(key, displaced)
+            self.store.put(key, data)
+            del self._replacing[key]
+        elif not self.store.put_if_absent(key, data):
+            first = self.store.get(key) or data
+            if first != data:
+                self._supersede(key, data)
+        self.unsaved.pop(key, None)
+        return None if first == data else first
+
+    @staticmethod
+    def _stamp(run: Run, record: RunRecord) -> RunRecord:
+        if not run.replayed:
+            record.attempt = run.attempt
+            record.context = run.context_id
+        record.finished_at = timestamp()
+        record.started_at = record.started_at or record.finished_at
+        return record
+
+    def _save_aside(self, run: Run, record: RunRecord) -> RunRecord:
         with contextlib.suppress(StoreError):
-            self._supersede(key, record.encode())
+            self._supersede(run.key, self._stamp(run, record).encode())
+        return record
 
     def _supersede(self, key: str, data: bytes) -> None:
         self.store.put_if_absent(superseded_key(key, data), data)

@@ -1,100 +1,157 @@
-"""Runs in waiting, and the order in which they start."""
+"""One run of a case or cell, from waiting in line to its saved record."""
 
+import contextvars
+import functools
+import inspect
 import threading
-from collections import deque
-from collections.abc import Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
-from pytest_cefeval.results.keys import RunId, run_key
+from pytest_cefeval.results.keys import RunId, context_prefix, run_key
 from pytest_cefeval.results.records import RunRecord
-from pytest_cefeval.runner.crowding import Bench
-from pytest_cefeval.runner.journal import Suspicion
-from pytest_cefeval.runner.recorder import Recorder
+from pytest_cefeval.runner.threads import Pending
+from pytest_cefeval.runner.timeouts import (
+    Deadline,
+    TimedOut,
+    call_on_main_thread,
+    kill_awaited_processes,
+    wait_for,
+)
+from pytest_cefeval.store.protocol import EvalStore
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 MAX_PRINTED_CHARACTERS = 4000
+_NO_DEADLINE = Deadline()
 
 
-class Job:
-    """A run_id of an experiment, and what became of it."""
+class CutShort(BaseException):
+    """The run was stopped before it had a result. `record` holds what it had cost by then."""
 
-    __slots__ = (
-        "call_s",
-        "is_over",
-        "key",
-        "not_run",
-        "printed",
-        "record",
-        "recorder",
-        "replayed",
-        "run_id",
-        "runs_here",
-        "suspicion",
-    )
-
-    def __init__(self, recorder: Recorder, run_id: RunId) -> None:
-        self.recorder, self.run_id, self.key = recorder, run_id, run_key(recorder.prefix, run_id)
-        self.suspicion = Suspicion.NONE
-        self.printed = ""
-        self.call_s = 0.0
-        self.is_over = self.replayed = False
-        # True for a job in no lane, which runs on the thread that waits for it.
-        self.runs_here = False
-        # When the job is over, it has either a record, in brief, or a reason why it did not run.
-        self.record: RunRecord | None = None
-        self.not_run: str | None = None
-
-    def print(self, text: str) -> None:
-        self.printed = (self.printed + text[-MAX_PRINTED_CHARACTERS:])[-MAX_PRINTED_CHARACTERS:]
+    def __init__(self, record: RunRecord | None = None) -> None:
+        super().__init__()
+        self.record = record
 
 
-# The job on whose behalf code is running, so that what it prints can be kept with that job.
-current_job: ContextVar[Job | None] = ContextVar("current_job", default=None)
+@dataclass(frozen=True)
+class Parent:
+    """The experiment that a run belongs to."""
+
+    id: str = ""
+    prefix: str = ""
+    params: Mapping[str, Any] = field(default_factory=dict)
+    store: EvalStore | None = None
+    # Set when runs are being stopped: end child processes, then raise `CutShort`.
+    cancelled: threading.Event = field(default_factory=threading.Event)
 
 
-def weigh_suspicion(jobs: Sequence[Job]) -> None:
-    """Mark the jobs that were in flight when a process died."""
-    for recorder in {job.recorder for job in jobs}:
-        if suspects := recorder.journal.suspects():
-            own = [job for job in jobs if job.recorder is recorder]
-            for job in own:
-                job.suspicion = suspects.get(job.key.rpartition("/")[2], Suspicion.NONE)
-            if any(job.suspicion is Suspicion.STRONG for job in own):
-                recorder.renew_attempt()
+@dataclass(slots=True, eq=False)
+class Run:
+    """Users' code is called through `invoke`, in the run's own context and within its deadline."""
 
-
-class Lane:
-    """Jobs in order, of which up to `width` run at once."""
-
-    def __init__(self, jobs: Sequence[Job], width: int, *, for_provider: bool = False) -> None:
-        self.width, self.for_provider = width, for_provider
-        weigh_suspicion(jobs)
-        in_order = sorted(jobs, key=lambda job: job.suspicion)
-        self._together = deque(job for job in in_order if job.suspicion < Suspicion.STRONG)
-        self._alone = deque(job for job in in_order if job.suspicion >= Suspicion.STRONG)
-        self.slots = self._slots_left = max(1, min(width, len(self._together)))
-        self._lock = threading.Lock()
-        recorders = {job.recorder for job in jobs}
-        # With a remote store, every slot has its own requests to wait for.
-        self.bench = Bench() if all(each.is_local for each in recorders) else None
-        # Whether its slots can be coroutines, which must never block.
-        self.fits_on_loop = not self._alone and all(
-            each.is_local and each.subject.fits_on_loop and not each.budget for each in recorders
-        )
-
-    def take(self) -> Job | None:
-        """The slot's next job. None tells it to end; the last slot runs the suspects, alone."""
-        with self._lock:
-            if self._together:
-                return self._together.popleft()
-            if self._alone and self._slots_left == 1:
-                return self._alone.popleft()
-            self._slots_left -= 1
-            return None
-
-    def put_back(self, job: Job) -> None:
-        with self._lock:
-            (self._alone if job.suspicion >= Suspicion.STRONG else self._together).append(job)
+    id: RunId
+    experiment: Parent = field(default_factory=Parent)
+    attempt: int = 1
+    # Whether it executes on the main thread, when that waits for it: for test bodies and debuggers.
+    inline: bool = False
+    # Whether other runs may be using the same provider at the same time.
+    contended: bool = False
+    deadline: Deadline = _NO_DEADLINE
+    # The loop of an async test body, to which the clients that it used are bound.
+    loop: "AbstractEventLoop | None" = None
+    # Calls that timed out and may still be going on.
+    leftovers: tuple[Pending, ...] = ()
+    printed: str = ""
+    # Once it is over, it has either a record, in brief, or a reason why it did not run.
+    is_over: bool = False
+    record: RunRecord | None = None
+    not_run: str | None = None
+    # Whether the target had been called already, by an earlier attempt or another process.
+    replayed: bool = False
+    _context: contextvars.Context | None = None
 
     @property
-    def is_over(self) -> bool:
-        return self._slots_left == 0
+    def key(self) -> str:
+        """Where its record is stored."""
+        return run_key(self.experiment.prefix, self.id)
+
+    @property
+    def context_id(self) -> str:
+        """Unique to this run and attempt."""
+        case_id, repeat = self.id
+        return f"{context_prefix(self.experiment.id)}{case_id}-{repeat}-a{self.attempt}"
+
+    @property
+    def params(self) -> Mapping[str, Any]:
+        """The parameters of its variant."""
+        return self.experiment.params
+
+    @property
+    def cancelled(self) -> threading.Event:
+        """Set when runs are being stopped."""
+        return self.experiment.cancelled
+
+    def attach(self, name: str, data: bytes) -> None:
+        """Keep a file with the experiment, at `artifacts/<name>`."""
+        assert self.experiment.store is not None
+        self.experiment.store.put(f"{self.experiment.prefix}artifacts/{name}", data)
+
+    def print(self, text: str) -> None:
+        """Add to what is shown with the run."""
+        self.printed = (self.printed + text[-MAX_PRINTED_CHARACTERS:])[-MAX_PRINTED_CHARACTERS:]
+
+    def limit(self, seconds: float) -> None:
+        """Start a new deadline, which the following `invoke`s share."""
+        self.deadline = Deadline(seconds)
+
+    def invoke(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """What a sync or async function returns. Raises what it raises, or `TimedOut`."""
+        if self._context is None:
+            self._context = contextvars.copy_context()
+            self._context.run(current_run.set, self)
+        call = functools.partial(function, *args, **kwargs)
+        try:
+            value = call() if inspect.iscoroutinefunction(function) else self._call(call)
+            return self._await(value) if inspect.isawaitable(value) else value
+        except TimedOut as timeout:
+            kill_awaited_processes(timeout.frames)
+            if timeout.pending:
+                self.leftovers += (timeout.pending,)
+                self._context = self._context.copy()  # the call that goes on still occupies it
+            raise
+
+    def _call(self, call: Callable[[], Any]) -> Any:
+        assert self._context is not None
+        if self.inline:
+            return call_on_main_thread(call, self._context, self.deadline)
+        return wait_for(Pending.call(call, self._context), self.deadline)
+
+    def _await(self, awaitable: Any) -> Any:
+        assert self._context is not None
+        loop = self.loop
+        if loop is None or loop.is_closed() or loop.is_running():
+            return wait_for(Pending.schedule(awaitable, self._context), self.deadline)
+        return self._call(functools.partial(_run_on_idle_loop, loop, awaitable))
+
+    def end(self, record: RunRecord | None, not_run: str | None = None) -> None:
+        """Keep the result, and let go of what only a run in flight needs."""
+        self.record = record
+        self.not_run = not_run
+        self._context = self.loop = None
+        self.deadline = _NO_DEADLINE
+
+
+def _run_on_idle_loop(loop: "AbstractEventLoop", awaitable: Any) -> Any:
+    import asyncio
+
+    task = asyncio.ensure_future(awaitable, loop=loop)
+    try:
+        return loop.run_until_complete(task)
+    finally:
+        task.cancel()
+
+
+# The run on whose behalf code is executing.
+current_run: contextvars.ContextVar[Run | None] = contextvars.ContextVar("run", default=None)

@@ -1,19 +1,16 @@
 """Users' scorers. Whatever one does, the run keeps its output and gets a score that says so."""
 
-import contextvars
-import functools
 import inspect
 import json
 import pickle
-import queue
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from pytest_cefeval.aio import Overdue, resolve
 from pytest_cefeval.cases import Case
 from pytest_cefeval.config import Project
 from pytest_cefeval.errors import Problems, describe_exception
+from pytest_cefeval.runner.run import Run
+from pytest_cefeval.runner.timeouts import TimedOut
 from pytest_cefeval.scoring.score import Score
 from pytest_cefeval.scoring.values import is_number
 from pytest_cefeval.text import clip, preview, printable
@@ -22,8 +19,6 @@ Scorer = Callable[[Case, Any], Any]
 
 PASS_MARK = 0.5
 _MOST_CHARACTERS = 4000
-# An async scorer gets this long to be cancelled before its thread is given up.
-_CANCELLING_S = 2.0
 
 
 def load_scorers(
@@ -60,38 +55,25 @@ def _takes_case_and_output(scorer: Any) -> bool:
 
 
 def run_scorers(
-    scorers: Mapping[str, Scorer], case: Case, output: Any, timeout_s: float | None
+    scorers: Mapping[str, Scorer], case: Case, output: Any, run: Run, timeout_s: float
 ) -> list[Score]:
+    """One score from each, which has `timeout_s` to give it."""
     # Each gets its own copy, so none can alter what is stored or what the next one sees.
-    arguments = pickle.dumps((case.to_json(), output))
+    arguments = pickle.dumps((case, output))
     scores = []
     for name, scorer in scorers.items():
-        work = functools.partial(_score, scorer, arguments, timeout_s)
-        if timeout_s is None:
-            score = work()
-        else:
-            patience = timeout_s + _CANCELLING_S * inspect.iscoroutinefunction(scorer)
-            score = _on_worker(work, patience) or _timed_out(timeout_s)
+        run.limit(timeout_s)
+        try:
+            score = _as_score(run.invoke(scorer, *pickle.loads(arguments)))
+        except TimedOut:
+            score = Score(False, f"scorer timed out after {timeout_s:g} s")
+        except BaseException as error:  # sys.exit() and pytest.fail() too
+            if isinstance(error, KeyboardInterrupt) and run.inline:
+                raise
+            score = Score(False, _storable_text(f"scorer raised {describe_exception(error)}"))
         score.key = name
         scores.append(score)
     return scores
-
-
-def _score(scorer: Scorer, arguments: bytes, timeout_s: float | None) -> Score:
-    case, output = pickle.loads(arguments)
-    try:
-        return _as_score(resolve(scorer(Case(**case), output), timeout_s))
-    except Overdue:
-        return _timed_out(timeout_s)
-    except BaseException as error:  # sys.exit() and pytest.fail() too
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        if isinstance(error, KeyboardInterrupt) and on_main_thread:
-            raise
-        return Score(False, _storable_text(f"scorer raised {describe_exception(error)}"))
-
-
-def _timed_out(timeout_s: float | None) -> Score:
-    return Score(False, f"scorer timed out after {timeout_s:g} s")
 
 
 def _as_score(returned: Any) -> Score:
@@ -140,35 +122,3 @@ def _storable(value: Any) -> Any:
     except ValueError:
         return shown
     return copy
-
-
-class _Worker:
-    """A daemon thread: unlike an executor's, one that hangs does not keep the process alive."""
-
-    def __init__(self) -> None:
-        self.work: queue.SimpleQueue[Callable[[], Score] | None] = queue.SimpleQueue()
-        self.done: queue.SimpleQueue[Score] = queue.SimpleQueue()
-        threading.Thread(target=self._serve, name="cefeval-scorer", daemon=True).start()
-
-    def _serve(self) -> None:
-        while work := self.work.get():
-            self.done.put(work())
-
-
-_idle: list[_Worker] = []
-
-
-def _on_worker(work: Callable[[], Score], timeout_s: float) -> Score | None:
-    """None if `work` overran."""
-    try:
-        worker = _idle.pop()
-    except IndexError:
-        worker = _Worker()
-    worker.work.put(functools.partial(contextvars.copy_context().run, work))
-    try:
-        score = worker.done.get(timeout=timeout_s)
-    except queue.Empty:
-        worker.work.put(None)
-        return None
-    _idle.append(worker)
-    return score

@@ -1,16 +1,15 @@
 """The one place where an output becomes a scored record."""
 
-import threading
+import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
-
-from pydantic_core import to_json
 
 from pytest_cefeval.cases import Case
 from pytest_cefeval.config import Project
 from pytest_cefeval.names import some_of
 from pytest_cefeval.results.records import RunRecord
+from pytest_cefeval.runner.run import Run
 from pytest_cefeval.scorers.custom import Scorer, load_scorers, run_scorers
 from pytest_cefeval.scoring.fields import score_fields
 from pytest_cefeval.scoring.result_fields import ResultFields, check_result_compatibility
@@ -36,8 +35,8 @@ class Grader:
     result_fields: ResultFields | None = None
     scorers: Mapping[str, Scorer] = field(default_factory=dict)
     judge: "Judge | None" = None
-    # For each custom scorer. With None they run on the calling thread, where debuggers work.
-    timeout_s: float | None = None
+    # For each custom scorer.
+    timeout_s: float = math.inf
 
     @classmethod
     def from_config(
@@ -68,10 +67,9 @@ class Grader:
     def judge_name(self) -> str | None:
         return f"{RUBRIC_KEY}:{self.judge.config.model}" if self.judge else None
 
-    def may_wait(self, cases: Iterable[Case]) -> bool:
-        """Whether grading could block: on a scorer, the judge or a slow pattern."""
-        has_pattern = (b'"$regex"' in to_json(case.expected) for case in cases)
-        return bool(self.scorers or self.judge) or any(has_pattern)
+    def may_wait(self, case: Case) -> bool:
+        """Whether grading could wait for long: on a scorer or the judge."""
+        return bool(self.scorers or (self.judge and case.rubric))
 
     def problems(self, cases: Iterable[Case]) -> list[str]:
         """Why these cases cannot be graded."""
@@ -86,9 +84,7 @@ class Grader:
             )
         return warnings
 
-    def grade(
-        self, case: Case, record: RunRecord, cancelled: threading.Event | None = None
-    ) -> None:
+    def grade(self, case: Case, record: RunRecord, run: Run) -> None:
         """Fill in the scores, the verdict and the judge's cost.
 
         Of the scores that the record has, assertions are kept, and so is a verdict on this rubric.
@@ -96,9 +92,9 @@ class Grader:
         completed, metrics = record.status == "completed", record.metrics
         scores = score_fields(case.expected, record.output, self.result_fields) if completed else []
         if completed and self.scorers:
-            scores += run_scorers(self.scorers, case, record.output, self.timeout_s)
+            scores += run_scorers(self.scorers, case, record.output, run, self.timeout_s)
         if completed and case.rubric:
-            scores.append(self._judged(case, record, cancelled or threading.Event()))
+            scores.append(self._judged(case, record, run))
         if record.scores:
             scores += [score for score in record.scores if score.scorer == ASSERTION_SCORER]
         if self.header_limits or case.limits:
@@ -112,7 +108,7 @@ class Grader:
         record.scores = scores
         record.passed = completed and verdict(scores)
 
-    def _judged(self, case: Case, record: RunRecord, cancelled: threading.Event) -> Score:
+    def _judged(self, case: Case, record: RunRecord, run: Run) -> Score:
         for kept in record.scores:
             if (
                 kept.scorer == JUDGE_SCORER
@@ -124,7 +120,7 @@ class Grader:
         if self.judge is None:
             score.reason = "no judge is configured"
         else:
-            judgement = self.judge.ask(case, record.output, cancelled)
+            judgement = self.judge.ask(case, record.output, run.cancelled)
             score.passed, score.reason, record.metrics.judge_cost = judgement
         return score
 

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pytest_cefeval.cases import Case
 from pytest_cefeval.config import JudgeConfig
 from pytest_cefeval.errors import InputError
-from pytest_cefeval.runner.eval import CutShort
+from pytest_cefeval.runner.run import CutShort
+from pytest_cefeval.runner.timeouts import TimedOut
 from pytest_cefeval.scoring.values import MISSING, is_number, lookup
 from pytest_cefeval.targets.endpoint import Endpoint
-from pytest_cefeval.targets.protocol import TargetError, TargetTimeout
+from pytest_cefeval.targets.protocol import TargetError
 from pytest_cefeval.text import clip, one_line, printable
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ class Judge:
             reply = self._poster.post(request, {}, self._timeout_s, cancelled)
         except TargetError as error:
             return _failed(str(error))
-        except TargetTimeout:
+        except TimedOut:
             return _failed(f"no reply within {self._timeout_s:g} s")
         except CutShort:
             return _failed("the run was stopped while it was busy")

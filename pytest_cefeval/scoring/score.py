@@ -11,6 +11,8 @@ LIMIT_SCORER = "eval/limit@1"
 CUSTOM_SCORER = "eval/custom@1"
 ASSERTION_SCORER = "eval/assert@1"
 JUDGE_SCORER = "eval/judge@1"
+# The key of a cell's weighted grade.
+COMPOSITE = "composite"
 
 
 @dataclass(slots=True)
@@ -25,6 +27,16 @@ class Score:
     key: str = ""
     expected: Any = None
     actual: Any = None
+
+
+def set_value(scores: list[Score], key: str, value: Any) -> None:
+    """Give the field `key` a number: beside its verdict, or as a score with none."""
+    if not (is_number(value) and abs(value) < 1e100):
+        return
+    score = next((each for each in scores if (each.scorer, each.key) == (FIELD_SCORER, key)), None)
+    if score is None:
+        scores.append(score := Score(scorer=FIELD_SCORER, key=key))
+    score.value = float(value)
 
 
 def verdict(scores: Iterable[Score]) -> bool | None:

@@ -16,13 +16,14 @@ from urllib.parse import quote
 import urllib3
 from urllib3.exceptions import HTTPError, InvalidHeader, NewConnectionError
 
-from pytest_cefeval.runner.eval import CutShort
+from pytest_cefeval.runner.run import CutShort, Run
+from pytest_cefeval.runner.timeouts import TimedOut
 from pytest_cefeval.targets.endpoint import Endpoint
 from pytest_cefeval.targets.protocol import (
     Outcome,
     RunContext,
+    Target,
     TargetError,
-    TargetTimeout,
     as_amount,
 )
 from pytest_cefeval.text import MAX_OUTPUT_BYTES, one_line
@@ -76,7 +77,7 @@ class Poster:
     def post(
         self, value: Any, headers: Mapping[str, str], timeout_s: float, cancelled: threading.Event
     ) -> Reply:
-        """A 2xx reply. Raises TargetError, TargetTimeout, or CutShort if cancelled in a pause."""
+        """A 2xx reply. Raises TargetError, TimedOut, or CutShort if cancelled in a pause."""
         body, waited = json.dumps(value).encode(), 0.0
         for tries in range(1, MOST_TRIES + 1):
             reply = self._send(body, {**headers, **self._headers}, timeout_s)
@@ -135,17 +136,15 @@ class Poster:
         if isinstance(error, NewConnectionError):
             trouble = "could not be reached"
         elif isinstance(error, urllib3.exceptions.TimeoutError) or isinstance(cause, TimeoutError):
-            return TargetTimeout()
+            return TimedOut()
         else:
             trouble = "gave no whole reply"
         why = one_line(self.endpoint.redact_error(str(cause)), 300)
         return self._failed(f"{trouble}: {why}", reply)
 
     def _failed(self, trouble: str, reply: Reply) -> TargetError:
-        error = TargetError(f"{self.endpoint.address} {trouble}")
         # A call that failed may still have been paid for.
-        error.outcome = reply.outcome()
-        return error
+        return TargetError(f"{self.endpoint.address} {trouble}", outcome=reply.outcome())
 
 
 def _elapsed_ms(started: float) -> float:
@@ -190,28 +189,26 @@ class _ReaderWithDeadline(io.RawIOBase):
         super().close()
 
 
-class HttpTarget:
-    # Each try gets the whole timeout, and the pauses between tries do not count.
-    keeps_time = True
+class HttpTarget(Target):
+    """Each try gets the whole timeout, and the pauses between tries do not count."""
 
     def __init__(
         self, url: str, headers: Mapping[str, str], pool_size: int, place: str = "target"
     ) -> None:
         """Raises InputError, naming `place`, for a bad URL or header or an unset variable."""
         self._poster = Poster(Endpoint(url, headers, place), pool_size)
-        # What a resume must not change, besides the URL up to its query.
-        self.settings = {"targetQueryDigest": self._poster.endpoint.query_digest}
 
-    def perform(
-        self, input: Any, context: RunContext, call_timeout_s: float, cancelled: threading.Event
-    ) -> Outcome:
+    def settings(self) -> dict[str, Any]:
+        return {"targetQueryDigest": self._poster.endpoint.query_digest}
+
+    def call(self, input: Any, context: RunContext, run: Run) -> Outcome:
         about = {
             "X-Cef-Context": context.id,
             "X-Cef-Case": context.case_id,
             "X-Cef-Workflow-Version": context.workflow_version,
         }
         headers = {name: quote(value, safe="+=") for name, value in about.items() if value}
-        reply = self._poster.post(input, headers, call_timeout_s, cancelled)
+        reply = self._poster.post(input, headers, run.deadline.seconds, run.cancelled)
         return reply.outcome(self._output(reply))
 
     def close(self) -> None:

@@ -1,14 +1,12 @@
-"""What a dataset runs against: a function, a `WorkflowTarget`, or a URL."""
+"""What a dataset runs against, and the two kinds that are Python: functions and WorkflowTargets."""
 
 import inspect
 import math
-import threading
-import time
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Protocol
 
-from pytest_cefeval.aio import Overdue, resolve
+from pytest_cefeval.runner.run import Run
 
 
 @dataclass(slots=True)
@@ -26,13 +24,17 @@ class Outcome:
 
 @dataclass(slots=True, frozen=True)
 class RunContext:
-    """`id` is unique to this run and attempt: `eval-<experiment>-<case>-<repeat>-a<attempt>`."""
+    """Tells a target which run it is serving, and with which `params` of a variant.
+
+    `id` is unique to this run and attempt: `eval-<experiment>-<case>-<repeat>-a<attempt>`.
+    """
 
     id: str
     case_id: str
     repeat: int
     attempt: int
     workflow_version: str | None
+    params: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
 
 class WorkflowTarget(Protocol):
@@ -53,32 +55,40 @@ class WorkflowTarget(Protocol):
 
 
 class TargetError(Exception):
-    """The run failed; the message is recorded as it stands."""
+    """Raise it to fail a run with this message. `outcome` says what the run had cost by then."""
 
-    # What the run had produced before it failed, if anything.
-    outcome: Outcome | None = None
+    def __init__(self, message: str = "", *, outcome: Outcome | None = None) -> None:
+        super().__init__(message)
+        self.outcome = outcome
 
 
-class TargetTimeout(Exception):
-    """The run passed its time limit."""
+class Unavailable(TargetError):
+    """Raise it when a run cannot be measured, say because the provider is down.
+
+    The run is then a fault, not a miss, and a resume calls it again.
+    """
 
 
 class Target(Protocol):
-    """One with a true `keeps_time` attribute ends by itself at the limit, so needs no watching."""
+    """What every kind of target looks like to a run. Each kind inherits the defaults."""
 
-    def perform(
-        self, input: Any, context: RunContext, call_timeout_s: float, cancelled: threading.Event
-    ) -> Outcome: ...
+    # Routes a prefix of context ids to a version, and returns what undoes that.
+    pin_version: Callable[[str | None, str], Any] | None = None
 
+    def call(self, input: Any, context: RunContext, run: Run) -> Outcome:
+        """Produce the output, within `run.deadline`. Users' code goes through `run.invoke`."""
 
-def _awaited(value: Any, deadline: float) -> Any:
-    try:
-        return resolve(value, max(0, deadline - time.monotonic()))
-    except Overdue:
-        raise TargetTimeout from None
+    def settings(self) -> dict[str, Any]:
+        """What a resume must not change, besides the target's name."""
+        return {}
+
+    def close(self) -> None:
+        """Free what the calls have built up."""
+        return
 
 
 def as_outcome(returned: Any) -> Outcome:
+    """What a target returned, with or without its figures."""
     return returned if isinstance(returned, Outcome) else Outcome(returned)
 
 
@@ -93,59 +103,52 @@ def as_amount(value: Any) -> float | None:
     return value if type(value) is int else number
 
 
-class FunctionTarget:
+class FunctionTarget(Target):
+    """A sync or async function of `(input)` or `(input, context)`."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         """Raises TypeError if the function cannot be called with an input."""
-        self.function = function
-        self.keeps_time = inspect.iscoroutinefunction(function)
+        self._function = function
         try:
             signature = inspect.signature(function)
         except ValueError:  # some built-ins have none
             self._by_name = self._by_position = False
             return
-        _, *others = *signature.parameters.values(), None
-        second = others[0] if others else None
+        others = list(signature.parameters.values())[1:]
         context = signature.parameters.get("context")
-        self._by_name = context in others and context is not None
-        self._by_position = (
-            second is not None
-            and (
-                second.kind is second.POSITIONAL_ONLY or second.kind is second.POSITIONAL_OR_KEYWORD
-            )
+        self._by_name = context in others
+        self._by_position = any(
+            second.kind in (second.POSITIONAL_ONLY, second.POSITIONAL_OR_KEYWORD)
             and (second.default is second.empty or second is context)
+            for second in others[:1]
         )
-        self._call(signature.bind, None, None)
+        self._pass(signature.bind, input=None, context=None)
 
-    def _call(self, function: Callable[..., Any], input: Any, context: RunContext | None) -> Any:
+    def _pass(self, to: Callable[..., Any], *first: Any, input: Any, context: Any) -> Any:
         if self._by_position:
-            return function(input, context)
-        return function(input, context=context) if self._by_name else function(input)
+            return to(*first, input, context)
+        return to(*first, input, context=context) if self._by_name else to(*first, input)
 
-    def call(self, input: Any, context: RunContext) -> Any:
-        return self._call(self.function, input, context)
-
-    def perform(
-        self, input: Any, context: RunContext, call_timeout_s: float, cancelled: threading.Event
-    ) -> Outcome:
-        deadline = time.monotonic() + call_timeout_s
-        return as_outcome(_awaited(self.call(input, context), deadline))
+    def call(self, input: Any, context: RunContext, run: Run) -> Outcome:
+        """Call the function."""
+        return as_outcome(self._pass(run.invoke, self._function, input=input, context=context))
 
 
-class ProtocolTarget:
+class HostedTarget(Target):
+    """A user's `WorkflowTarget`."""
+
     def __init__(self, workflow: WorkflowTarget) -> None:
-        self.workflow = workflow
+        self._workflow = workflow
+        self.pin_version = getattr(workflow, "pin_version", None)
 
-    def perform(
-        self, input: Any, context: RunContext, call_timeout_s: float, cancelled: threading.Event
-    ) -> Outcome:
-        started = time.monotonic()
-        deadline = started + call_timeout_s
-        _awaited(self.workflow.start(input, context), deadline)
-        outcome = as_outcome(_awaited(self.workflow.wait_for_end(context), deadline))
+    def call(self, input: Any, context: RunContext, run: Run) -> Outcome:
+        """Start the run, wait for its end, and ask what it took."""
+        run.invoke(self._workflow.start, input, context)
+        outcome = as_outcome(run.invoke(self._workflow.wait_for_end, context))
         if outcome.duration_ms is None:
-            outcome = replace(outcome, duration_ms=(time.monotonic() - started) * 1000)
+            outcome = replace(outcome, duration_ms=run.deadline.elapsed_s * 1000)
         try:
-            reported = _awaited(self.workflow.metrics(context), deadline)
+            reported = run.invoke(self._workflow.metrics, context)
         except Exception:  # the output is paid for, so it stands without its metrics
             return outcome
         if not isinstance(reported, Mapping):

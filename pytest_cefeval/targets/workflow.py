@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any, cast
 from urllib.parse import urlsplit
 
-from pytest_cefeval.aio import resolve
 from pytest_cefeval.config import Project, VersionConfig
 from pytest_cefeval.errors import InputError, describe_exception
 from pytest_cefeval.results.keys import context_prefix
+from pytest_cefeval.runner.threads import resolve
 from pytest_cefeval.scoring.result_fields import ResultFields, result_fields_from_graph
 from pytest_cefeval.targets.endpoint import is_url
-from pytest_cefeval.targets.protocol import FunctionTarget, ProtocolTarget, Target
+from pytest_cefeval.targets.protocol import FunctionTarget, HostedTarget, Target
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Workflow:
                 f"or set `target` under [tool.cefeval.workflows.{self.id}]"
             )
         target = self._load()
-        if self._needs_pin and not hasattr(getattr(target, "workflow", None), "pin_version"):
+        if self._needs_pin and target.pin_version is None:
             raise InputError(
                 f"{self._place}: {self.target_name} cannot run version {self.version!r}, which is "
                 "not the live one: give it a pin_version method, or set `target` under "
@@ -112,7 +112,7 @@ class Workflow:
             found = self.project.load(found, self._place)
         try:
             if hasattr(found, "start") and hasattr(found, "wait_for_end"):
-                return ProtocolTarget(cast(Any, found() if inspect.isclass(found) else found))
+                return HostedTarget(cast(Any, found() if inspect.isclass(found) else found))
             return FunctionTarget(found)
         except Exception as error:
             raise InputError(
@@ -124,7 +124,7 @@ class Workflow:
         """Route the experiment's contexts to this version, if need be. Returns the release."""
         if self.live:
             return None
-        pin_version = getattr(getattr(self.target, "workflow", None), "pin_version", None)
+        pin_version = self.target.pin_version
         if pin_version is None or (self._named == self._own.target and not self._needs_pin):
             return None
         try:

@@ -9,8 +9,9 @@ import pytest
 
 from pytest_cefeval.agents import cell
 from pytest_cefeval.agents.tasks import PreparedRun
+from pytest_cefeval.results.keys import RunId
 from pytest_cefeval.results.records import RunRecord
-from pytest_cefeval.runner.eval import CutShort
+from pytest_cefeval.runner.run import CutShort, Parent, Run
 from tests.support.sandbox import wait_until
 from tests.support.suites import COMMIT, TidyTask, suite_toml
 
@@ -33,7 +34,7 @@ def test_a_clean_run_is_graded_and_kept(bench):
     assert (record.cell["ttftS"], record.cell["subagents"]) == (-1, -1)
     assert record.output["metrics"] == {"commits": 1, "clean": False}
     assert [line.split(" ", 1)[1] for line in record.output["commits"]] == ["feat: the work"]
-    kept = bench.call.artifacts
+    kept = bench.artifacts
     assert (kept["stdout.txt"], kept["stderr.txt"]) == ("out\n", "err\n")
     assert "feat: the work" in kept["git-log.txt"]
     assert "?? left" in kept["git-status.txt"]
@@ -89,7 +90,7 @@ def test_a_priced_model_that_reports_no_tokens_is_not_free(bench, script):
 
 
 def test_a_cell_lost_with_its_process_has_a_row_and_is_a_fault(bench):
-    record = bench.load().failure(bench.call.run_id, "died")
+    record = bench.load().failure(Run(RunId("one__p-m__low", 1)), "died")
     assert (record.fault, record.cell["model"], record.metrics.cost) == ("died", "p/m", None)
 
 
@@ -104,8 +105,8 @@ def test_a_transient_error_is_retried_in_a_fresh_repo_and_paid_for(bench, refusa
     script = f"{USE} if [ -e $ROOT/tried ]; then ls; {COMMIT}; else {first}; fi"
     record = bench.run(script, agent=PRICED)
     assert (record.cell["status"], record.cell["attempts"], record.cell["commits"]) == ("ok", 2, 1)
-    assert bench.call.artifacts["stdout.txt"] == "a.txt\n"
-    assert "litter" in bench.call.artifacts["try1/git-log.txt"]
+    assert bench.artifacts["stdout.txt"] == "a.txt\n"
+    assert "litter" in bench.artifacts["try1/git-log.txt"]
     assert record.metrics.cost == record.cell["costUsd"] == pytest.approx(2 * COST_OF_USE)
     assert record.cell["tokensInput"] == 2000
 
@@ -118,7 +119,7 @@ def test_back_off_grows_and_is_not_timed(bench):
             waits.append(seconds)
             return super().wait(seconds)
 
-    bench.call.cancelled = Patient()
+    bench.experiment = Parent(store=bench.artifacts, cancelled=Patient())
     started = time.monotonic()
     record = bench.run("echo overloaded; exit 1", suite=suite_toml(backoffS=0.1, retries=2))
     assert (record.cell["status"], record.cell["attempts"]) == ("error", 3)
@@ -130,7 +131,7 @@ def test_back_off_grows_and_is_not_timed(bench):
 def test_a_stopped_cell_is_cut_short_with_its_cost(bench, rest):
     def stop():
         wait_until((bench.root / "started").exists)
-        bench.call.cancelled.set()
+        bench.experiment.cancelled.set()
 
     threading.Thread(target=stop).start()
     with pytest.raises(CutShort) as cut:
@@ -156,23 +157,18 @@ def test_a_fault_of_the_task_is_not_the_agents(bench, method, replacement, said,
     assert said in record.fault
     assert (record.status, record.passed, record.cell["composite"]) == ("failed", False, 0)
     assert record.metrics.cost == pytest.approx(cost)
-    assert "Traceback" in bench.call.artifacts["fault.txt"]
+    assert "Traceback" in bench.artifacts["fault.txt"]
 
 
-def test_a_grader_that_overruns_is_a_fault_that_keeps_the_cost(bench):
-    steps = []
-
-    def within(seconds, work, late):
-        steps.append(seconds)
-        if len(steps) == 2:
-            raise CutShort(late())
-        return work()
-
-    bench.call.within = within
-    with pytest.raises(CutShort) as late:
-        bench.run(USE + COMMIT, agent=PRICED)
-    assert late.value.record.fault == f"grade did not end within {cell.TASK_TIMEOUT_S} s"
-    assert late.value.record.metrics.cost == pytest.approx(COST_OF_USE)
+def test_a_grader_that_overruns_is_a_fault_that_keeps_the_cost(bench, monkeypatch):
+    monkeypatch.setattr(cell, "TASK_TIMEOUT_S", 0)
+    released = threading.Event()
+    bench.task.metric_names = ["commits", "clean"]
+    bench.task.grade = lambda *_: released.wait()
+    record = bench.run(USE + COMMIT, agent=PRICED, timeout_ms=3000)
+    released.set()
+    assert record.fault == "grade did not end within 3 s"
+    assert record.metrics.cost == pytest.approx(COST_OF_USE)
 
 
 @pytest.mark.parametrize("damage", ["rm -rf .git", "rm -rf .git/objects/pack", 'rm -rf "$PWD"'])
@@ -204,11 +200,11 @@ def test_the_prompt_is_substituted_once_and_stays_text(bench):
     bench.task.text = "-x {model} {root} $(touch pwned) `id` \\1 'é\"\n{prompt}"
     show = "import json, sys; print(json.dumps([sys.argv[1:], sys.stdin.read()]))"
     bench.run(agent={"command": ["{python}", "-c", show, "{model}:{thinking}", "{prompt}", "{x}"]})
-    printed = json.loads(bench.call.artifacts["stdout.txt"])
+    printed = json.loads(bench.artifacts["stdout.txt"])
     assert printed == [["p/m:low", bench.task.text, "{x}"], ""]
 
 
 def test_without_a_placeholder_the_prompt_goes_to_stdin(bench):
     bench.task.text = "long " * 100_000
     bench.run("wc -c")
-    assert int(bench.call.artifacts["stdout.txt"]) == 500_000
+    assert int(bench.artifacts["stdout.txt"]) == 500_000

@@ -11,6 +11,7 @@ import pytest
 from pytest_cefeval.agents.git import run_git
 from pytest_cefeval.agents.tasks import PreparedRun
 from pytest_cefeval.errors import InputError
+from pytest_cefeval.runner.run import Run
 from tests.support.sandbox import wait_until
 from tests.support.suites import COMMIT, suite_toml
 
@@ -70,7 +71,7 @@ def test_the_users_git_changes_nothing_and_is_not_changed(bench, users_repo, own
     )
     assert (record.error, record.cell["clean"]) == (None, False)
     assert len(record.output["commits"]) == 1
-    assert "The User" not in bench.call.artifacts["git-log.txt"]
+    assert "The User" not in bench.artifacts["git-log.txt"]
     assert contents(users_repo) | contents(Path.home()) == before
     assert dict(os.environ) == environment
 
@@ -97,14 +98,14 @@ def test_what_the_agent_plants_in_dot_git_does_not_reach_grading(bench, planted)
 def test_scratch_repos_are_under_the_namespace_and_removed(bench, scratch):
     script = f"pwd; mkdir -p cache/{'d/' * 1100}; chmod 500 cache/d cache"
     bench.run(script, config={"scratch-namespace": "ours"})
-    assert Path(bench.call.artifacts["stdout.txt"]).is_relative_to(scratch / "ours")
+    assert Path(bench.artifacts["stdout.txt"]).is_relative_to(scratch / "ours")
     assert list((scratch / "ours").iterdir()) == []
 
 
 def test_repos_do_not_pile_up_during_a_run(bench, scratch):
     with contextlib.closing(bench.load()) as subject:
         for _ in range(3):
-            subject.execute(bench.call)
+            subject.call(Run(subject.run_ids[0], bench.experiment))
         wait_until(lambda: not os.listdir(next(scratch.glob("cefeval/*"))))
 
 
@@ -125,8 +126,8 @@ def test_the_agent_is_not_told_which_fixture_it_has(bench, monkeypatch):
     (bench.root / "fixtures/one").rename(bench.root / "fixtures/split-in-3")
     monkeypatch.setenv("PYTEST_CURRENT_TEST", "s.toml::split-in-3")
     bench.run("pwd; env; grep -r split .. ../..", suite=suite_toml(fixtures=["split-in-3"]))
-    assert "PATH=" in bench.call.artifacts["stdout.txt"]
-    assert "split-in-3" not in bench.call.artifacts["stdout.txt"]
+    assert "PATH=" in bench.artifacts["stdout.txt"]
+    assert "split-in-3" not in bench.artifacts["stdout.txt"]
 
 
 def test_store_and_wallet_secrets_are_withheld(bench, monkeypatch):
@@ -139,7 +140,7 @@ def test_store_and_wallet_secrets_are_withheld(bench, monkeypatch):
     for name in withheld | passed:
         monkeypatch.setenv(name, "x")
     bench.run("env | cut -d= -f1", agent={"pass-env": ["AWS_SESSION_TOKEN"]})
-    assert set(bench.call.artifacts["stdout.txt"].split()) & (withheld | passed) == passed
+    assert set(bench.artifacts["stdout.txt"].split()) & (withheld | passed) == passed
 
 
 def test_secrets_are_redacted_from_artifacts_and_the_record(bench, monkeypatch):
@@ -150,6 +151,6 @@ def test_secrets_are_redacted_from_artifacts_and_the_record(bench, monkeypatch):
     script = f"S='{secrets}'; echo $S | tee a.txt; git commit -qam \"$S\"; echo $S >&2; exit 1"
     suite = suite_toml(tables='[expected]\nnote = "other"')
     record = bench.run(script, suite=suite)
-    kept = [*bench.call.artifacts.values(), record.encode().decode()]
+    kept = [*bench.artifacts.values(), record.encode().decode()]
     assert not [secret for secret in secrets.split() for text in kept if secret in text]
     assert sum("[redacted] [redacted] [redacted]" in text for text in kept) == 5

@@ -7,7 +7,7 @@ from tests.support.evals import case, cases
 
 
 def test_run_passes_options_on_and_prints_only_json(evals):
-    evals.dataset([case("a", do="os.write(1, b'noise')"), case("b", miss=True), case("left")])
+    evals.dataset([case("a", do="write_to_stdout"), case("b", miss=True), case("left")])
     finished = evals.cefeval("run", "d", "--json", "--repeats", "2", "-k", "not left", "-s")
     (meta,) = finished.json()["experiments"]
     assert (meta["summary"]["passed"], meta["summary"]["failed"]) == (2, 2)

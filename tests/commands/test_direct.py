@@ -118,3 +118,14 @@ def test_two_threads_on_one_experiment_share_the_work(project):
         both = [pool.submit(run_experiment, "d", target=slow, experiment_id="e") for _ in range(2)]
     assert [each.result().summary.runs for each in both] == [6, 6]
     assert len(calls) == 6
+
+
+@pytest.mark.parametrize("concurrency", [1, 4])
+def test_inside_a_running_loop_a_sync_target_may_run_a_loop_of_its_own(project, concurrency):
+    def target(input):
+        return asyncio.run(asyncio.sleep(0, input))
+
+    async def notebook_cell():
+        return run_experiment("d", target=target, concurrency=concurrency)
+
+    assert asyncio.run(notebook_cell()).summary.passed == 5

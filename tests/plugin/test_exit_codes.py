@@ -77,7 +77,7 @@ def test_x_under_xdist_leaves_no_ordinary_test_unrun(evals):
 
 
 def test_a_loud_line_says_when_every_run_errored(evals):
-    evals.dataset(cases(2, do="1 / 0"))
+    evals.dataset(cases(2, do="divide_by_zero"))
     assert "EVERY RUN" in evals.run().expect().out.upper()
 
 

@@ -57,7 +57,7 @@ def test_a_broken_dataset_matters_only_to_those_who_ask_for_it(evals):
 @in_one_process_and_under_xdist
 @pytest.mark.parametrize("args", [("--cef-dataset", "d"), ("tests/test_it.py",)])
 def test_functions_share_runs_and_each_adds_a_score(evals, workers, args):
-    evals.dataset([case("a"), case("b"), case("c", n=9), case("broken", do="1 / 0")])
+    evals.dataset([case("a"), case("b"), case("c", n=9), case("broken", do="divide_by_zero")])
     write_tests(evals, TWO_ASSERTING)
     evals.pytest(*args, *workers).expect()
     assert sorted(evals.calls()) == ["a.1", "b.1", "broken.1", "c.1"]
@@ -71,7 +71,7 @@ def test_functions_share_runs_and_each_adds_a_score(evals, workers, args):
 
 
 def test_runs_for_functions_are_concurrent_and_their_session_fixtures_are_up(evals):
-    evals.dataset(cases(4, wait_for_starts=4, do="assert os.path.exists('up')"))
+    evals.dataset(cases(4, wait_for_starts=4, do="need_the_server"))
     write_tests(evals, "def test_first(cef_run):\n    assert cef_run.passed")
     evals.write(
         "tests/test_later.py",

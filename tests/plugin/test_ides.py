@@ -97,10 +97,10 @@ def test_a_thousand_ids_at_once(evals, folder):
 
 
 def test_pycharms_reporter_sees_each_case_with_its_own_output(evals):
-    evals.dataset([case("x", wait_for_starts=2), case("y", miss=True, do="print('from y')")])
+    evals.dataset([case("x", wait_for_starts=2), case("y", miss=True, do="say")])
     args = ("-p", "teamcity.pytest_plugin", "--teamcity", "-s", evals.root / "datasets/d.jsonl")
     out = evals.pytest(*args).expect().out
     (failed,) = [line for line in out.splitlines() if "testFailed" in line]
     assert "d_jsonl.y" in failed
     assert "expected 2" in failed
-    assert out.index("d_jsonl.y") < out.index("from y")
+    assert out.index("d_jsonl.y") < out.index("said by y")

@@ -41,7 +41,9 @@ def test_a_resume_after_kill_calls_only_what_has_no_record(evals, workers):
 
 @in_one_process_and_under_xdist
 @pytest.mark.parametrize(
-    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)], ids=["^C", "term"]
+    ("send", "number"),
+    [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM), (os.killpg, signal.SIGHUP)],
+    ids=["^C", "term", "hangup"],
 )
 def test_an_interrupt_saves_what_is_in_flight_and_prints_how_to_resume(
     evals, workers, send, number
@@ -67,11 +69,12 @@ def test_an_interrupt_saves_what_is_in_flight_and_prints_how_to_resume(
 
 def test_an_interrupt_gives_up_on_hung_runs_and_does_not_blame_killed_children(evals):
     evals.configure("interrupt-grace-ms = 500")
-    child = "time.sleep(0.2); open('child', 'w'); subprocess.run(['sleep', '3600'], check=True)"
-    evals.dataset([case("hung", hold=True), case("parent", do=child), case("done")])
+    evals.dataset(
+        [case("hung", hold=True), case("parent", do="wait_for_a_subprocess"), case("done")]
+    )
     process = evals.start_run()
     evals.wait_for(calls=3, records=1)
-    wait_until((evals.root / "child").exists)
+    wait_until((evals.root / "children").exists)
     os.killpg(process.pid, signal.SIGINT)
     evals.finish(process).expect(2)
     assert list(evals.records()) == ["done.1"]
@@ -123,8 +126,9 @@ def test_a_resume_says_that_the_commit_changed(evals):
 
 
 def test_retry_errors_redoes_only_errors_and_keeps_what_they_cost(evals):
-    flaky = "{'n': 1 if started() > 2 else {0}}"
-    evals.dataset([case("flaky", give=flaky, cost=1), case("wrong", miss=True, cost=1)])
+    evals.dataset(
+        [case("flaky", do="fail_the_first_two_calls", cost=1), case("wrong", miss=True, cost=1)]
+    )
     evals.run(*NAMED).expect()
     evals.run(*NAMED).expect()
     assert len(evals.calls()) == 2

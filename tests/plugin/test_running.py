@@ -56,73 +56,57 @@ def test_a_slow_run_does_not_stall_the_others(evals):
 @sync_and_async
 @pytest.mark.parametrize("concurrency", [1, 3])
 def test_a_misbehaving_target_becomes_a_failed_run(evals, target, concurrency):
+    evals.configure("interrupt-grace-ms = 0")
     evals.dataset(
         [
-            case("raises", do="raise ValueError('no \\ud83d luck')"),
-            case("exits", do="sys.exit(7)"),
+            case("raises", do="raise_half_an_emoji"),
+            case("exits", do="exit_with_7"),
             case("hangs", sleep=3600),
-            case("own-timeout", do="raise TimeoutError('upstream')"),
-            case("set", give="{'n': [{1}]}", cost=2),
-            case("nan", give="float('nan')"),
+            case("own-timeout", do="raise_own_timeout"),
+            case("paid", do="fail_after_paying"),
             case("fine"),
         ]
     )
     args = ("--cef-target", target, "--cef-concurrency", concurrency, "--cef-timeout-ms", 1500)
-    assert "1 passed, 6 missed" in evals.run(*args).expect().out
+    assert "1 passed, 5 missed" in evals.run(*args).expect().out
     records = evals.records()
     assert {run: (each["status"], each["error"]) for run, each in records.items()} == {
         "raises.1": ("failed", "ValueError: no \\ud83d luck"),
         "exits.1": ("failed", "SystemExit: 7"),
         "hangs.1": ("timeout", "timed out after 1500 ms"),
         "own-timeout.1": ("failed", "TimeoutError: upstream"),
-        "set.1": ("failed", "the output is not JSON: a value of type set at n.0"),
-        "nan.1": ("failed", "the output is not JSON: nan"),
+        "paid.1": ("failed", "not JSON"),
         "fine.1": ("completed", None),
     }
-    assert records["set.1"]["metrics"]["cost"] == 2
-
-
-def test_timed_out_threads_give_up_their_slots(evals):
-    evals.dataset([*cases(4, sleep=3600), case("last")])
-    evals.run("--cef-concurrency", "2", "--cef-timeout-ms", "700").expect()
-    assert evals.records()["last.1"]["pass"] is True
+    assert records["paid.1"]["metrics"]["cost"] == 1
 
 
 def test_an_async_target_that_blocks_its_loop_does_not_take_the_rest_down(evals):
-    evals.dataset([case("blocks", do="time.sleep(3600)"), case("after")])
+    evals.configure("interrupt-grace-ms = 0")
+    evals.dataset([case("blocks", do="block"), case("after")])
     args = ("--cef-target=app:run_async", "--cef-concurrency=1", "--cef-timeout-ms=1000")
     evals.run(*args).expect()
     assert [each["status"] for each in evals.records().values()] == ["completed", "timeout"]
 
 
-def test_a_blocked_loop_is_replaced_when_the_slots_were_on_it(evals):
-    blocks = case("blocks", wait_for_starts=2, do="time.sleep(3600)")
+def test_a_blocked_loop_is_replaced_when_other_runs_were_on_it(evals):
+    evals.configure("interrupt-grace-ms = 0")
+    blocks = case("blocks", wait_for_starts=2, do="block")
     evals.dataset([blocks, case("beside", sleep=3600), *cases(4)])
     args = ("--cef-target=app:run_async", "--cef-concurrency=2", "--cef-timeout-ms=1000")
     assert "4 passed, 2 missed" in evals.run(*args).expect().out
     assert len(evals.calls()) == 6
 
 
-@pytest.mark.parametrize("kind", ["def", "async def"])
-def test_slots_that_sat_out_instant_runs_all_come_back_for_slow_ones(evals, kind):
-    slow = "await app.run_async" if "async" in kind else "app.run"
-    body = f"return {slow}(input, context) if 'sleep' in input else input"
-    evals.write("cached.py", f"import app\n{kind} run(input, context):\n    {body}\n")
-    instant = [case(f"i{number}") for number in range(1500)]
-    evals.dataset([*instant, *cases(12, wait_for_starts=6, sleep=0.01)])
-    evals.run("--cef-target=cached:run", "--cef-concurrency=6", "--cef-timeout-ms=30000").expect()
-    assert (evals.most_in_flight(), evals.meta()["summary"]["passed"]) == (6, 1512)
-
-
 def test_async_targets_share_one_loop(evals):
-    evals.dataset(cases(6, give="{'loop': id(asyncio.get_running_loop())}"))
+    evals.dataset(cases(6, do="give_the_loop"))
     evals.run("--cef-target", "app:run_async").expect()
     assert len({each["output"]["loop"] for each in evals.records().values()}) == 1
 
 
 @pytest.mark.parametrize("option", ["--cef-concurrency=1", "--pdb"])
 def test_debuggers_get_sync_targets_on_the_main_thread(evals, option):
-    evals.dataset(cases(2, do="import threading as t; assert t.current_thread().name[0] == 'M'"))
+    evals.dataset(cases(2, do="need_the_main_thread"))
     assert "2 passed" in evals.run(option).expect().out
 
 
@@ -135,12 +119,7 @@ def test_a_target_cannot_change_the_input_of_a_later_repeat(evals):
 @sync_and_async
 @in_one_process_and_under_xdist
 def test_what_a_run_prints_stays_with_its_case(evals, target, workers):
-    noisy = (
-        "import logging, warnings; me = context.case_id; print('out-' + me);"
-        "print('err-' + me, file=sys.stderr); logging.getLogger().error('log-' + me);"
-        "warnings.warn('warn-' + me); os.write(2, b'raw-' + me.encode())"
-    )
-    evals.dataset([case(f"c{n}", do=noisy, sleep=n % 3 / 50, miss=True) for n in range(9)])
+    evals.dataset([case(f"c{n}", do="be_noisy", sleep=n % 3 / 50, miss=True) for n in range(9)])
     args = ("--cef-target", target, "--junitxml=j.xml", "-o", "junit_logging=all", *workers)
     assert "warnings summary" not in evals.run(*args).expect().out
     for test in valid_junit((evals.root / "j.xml").read_bytes()).iter("testcase"):
@@ -151,7 +130,7 @@ def test_what_a_run_prints_stays_with_its_case(evals, target, workers):
 
 
 def test_without_capture_output_is_shown_when_its_case_is_reported(evals):
-    evals.dataset([case("a", wait_for_starts=2, sleep=0.1), case("b", do="print('said \\x1b[2J')")])
+    evals.dataset([case("a", wait_for_starts=2, sleep=0.1), case("b", do="say")])
     out = evals.run("-s", "-v").expect().out
     assert out.index("d.jsonl::b") < out.index("said")
     assert "\x1b" not in out
@@ -159,7 +138,9 @@ def test_without_capture_output_is_shown_when_its_case_is_reported(evals):
 
 @in_one_process_and_under_xdist
 def test_junitxml_is_valid_with_real_durations_and_scores(evals, workers):
-    evals.dataset([case("slow", sleep=0.2), case("wrong", miss=True, give="'<\\x00>'")])
+    evals.dataset(
+        [case("slow", sleep=0.2), case("wrong", miss=True, do="give_a_control_character")]
+    )
     evals.run("--junitxml=j.xml", *workers).expect()
     xml = valid_junit((evals.root / "j.xml").read_bytes())
     tests = {test.get("name"): test for test in xml.iter("testcase")}
@@ -185,7 +166,7 @@ def server():
 @pytest.mark.parametrize("stop_early", [(), ("-x",)])
 def test_session_fixtures_are_up_for_every_run(evals, stop_early):
     evals.write("conftest.py", SERVER)
-    check = "assert os.path.exists(HERE + '/up')"
+    check = "need_the_server"
     first = case("first", miss=True, do=check, wait_for_starts=4)
     evals.dataset([first, *cases(3, sleep=0.3, do=check)])
     evals.run(*stop_early).expect()
@@ -207,7 +188,7 @@ def test_setup_only_calls_nothing(evals):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_target_that_kills_its_worker_is_called_twice_and_the_rest_complete(evals, workers):
-    evals.dataset([*cases(6, sleep=0.05), case("killer", do="os._exit(9)"), case("z")])
+    evals.dataset([*cases(6, sleep=0.05), case("killer", do="exit_the_process"), case("z")])
     evals.run("-n", workers, "--junitxml=j.xml").expect()
     assert evals.calls().count("killer.1") == 2
     contexts = [context for event, _, context in evals.events() if event == "start"]
@@ -219,32 +200,17 @@ def test_a_target_that_kills_its_worker_is_called_twice_and_the_rest_complete(ev
 
 
 def test_resuming_gets_past_a_target_that_kills_the_whole_process(evals):
-    evals.dataset([case("killer", do="os.kill(os.getpid(), signal.SIGKILL)"), *cases(6)])
+    evals.dataset([case("killer", do="kill_the_process"), *cases(6)])
     codes = []
     while 0 not in codes and len(codes) < 6:
         codes.append(evals.run("--cef-experiment", "e").code)
     assert codes == [-9, -9, -9, 0]
-    assert (evals.meta()["summary"]["passed"], evals.meta()["summary"]["errors"]) == (6, 1)
-
-
-@pytest.mark.parametrize("concurrency", [1, 2])
-def test_what_a_timed_out_target_started_does_not_keep_the_process_alive(evals, concurrency):
-    pool = "import concurrent.futures as f; f.ThreadPoolExecutor().submit(time.sleep, 999).result()"
-    child = "import multiprocessing as m; p = m.Process(target=time.sleep, args=[999]); p.start()"
-    evals.dataset([case("pool", do=pool), case("child", do=f"{child}; p.join()")])
-    evals.run("--cef-timeout-ms=500", f"--cef-concurrency={concurrency}").expect()
-    assert [record["status"] for record in evals.records().values()] == ["timeout"] * 2
-
-
-def test_a_process_that_a_target_forks_has_the_usual_signal_handlers(evals):
-    fork = "pid = os.fork(); pid or (os.kill(os.getpid(), 15), time.sleep(5), os._exit(0))"
-    evals.dataset([case("a", do=f"{fork}; assert os.waitpid(pid, 0)[1] == 15")])
-    assert "1 passed" in evals.run("--cef-timeout-ms=5000").expect().out
+    assert (evals.meta()["summary"]["passed"], evals.meta()["summary"]["faults"]) == (6, 1)
 
 
 @in_one_process_and_under_xdist
 def test_a_dataset_elsewhere_runs_with_the_projects_own_config_and_fixtures(evals, workers):
-    evals.dataset([case("a", do="os.environ['UP']")], "../../elsewhere/d")
+    evals.dataset([case("a", do="need_the_variable")], "../../elsewhere/d")
     evals.write("pytest.ini", "[pytest]\naddopts = --cef-repeats=2\n")
     evals.write(
         "conftest.py",
@@ -262,7 +228,7 @@ def test_a_dataset_elsewhere_runs_with_the_projects_own_config_and_fixtures(eval
 
 
 def test_it_needs_none_of_pytests_optional_plugins(evals):
-    evals.dataset([case("a", do="print('hello')", miss=True)])
+    evals.dataset([case("a", do="say", miss=True)])
     names = ("debugging", "capture", "junitxml", "cacheprovider", "logging", "warnings")
     assert "1 missed" in evals.run(*(f"-pno:{name}" for name in names)).expect().out
 

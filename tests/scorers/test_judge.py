@@ -5,7 +5,9 @@ import pytest
 
 from pytest_cefeval.cases import Case
 from pytest_cefeval.config import Config, JudgeConfig, Project
+from pytest_cefeval.results.keys import RunId
 from pytest_cefeval.results.records import RunMetrics, RunRecord
+from pytest_cefeval.runner.run import Run
 from pytest_cefeval.scorers.grader import Grader
 from pytest_cefeval.scoring.score import JUDGE_SCORER
 from tests.support.http_server import reply, serving
@@ -34,7 +36,9 @@ def judged(tmp_path, monkeypatch):
         metrics = RunMetrics(cost=1.0)
         record = RunRecord(case_id="a", status=status, output={"reply": output}, metrics=metrics)
         with serving(*script) as server:
-            grader_for(server.url + route, tmp_path, **config).grade(case, record)
+            grader_for(server.url + route, tmp_path, **config).grade(
+                case, record, Run(RunId("a", 1))
+            )
         assert KEY.encode() not in record.encode()
         return record, server.requests
 
@@ -121,6 +125,6 @@ def test_a_key_in_place_of_its_variable_is_not_repeated(tmp_path):
 
 def test_a_rubric_with_no_judge_is_announced_and_gets_no_verdict():
     record = RunRecord(case_id="a", status="completed", output={})
-    Grader().grade(CASE, record)
+    Grader().grade(CASE, record, Run(RunId("a", 1)))
     assert (record.passed, record.scores[0].reason) == (None, "no judge is configured")
     assert "the rubric gets no verdict in a" in Grader().warnings([CASE])[0]

@@ -8,14 +8,16 @@ import pytest
 from pytest_cefeval.cases import Case
 from pytest_cefeval.config import Project
 from pytest_cefeval.errors import InputError
+from pytest_cefeval.results.keys import RunId
 from pytest_cefeval.results.records import RunMetrics, RunRecord
+from pytest_cefeval.runner.run import Run
 from pytest_cefeval.scorers.grader import Grader
 from pytest_cefeval.scoring.score import ASSERTION_SCORER, CUSTOM_SCORER, LIMIT_SCORER, Score
 
 
 def graded(grader, case=None, **fields):
     record = RunRecord(case_id="a", **{"status": "completed", "output": {"n": [1]}, **fields})
-    grader.grade(case or Case("a", {"q": 1}, {"n": [1]}), record)
+    grader.grade(case or Case("a", {"q": 1}, {"n": [1]}), record, Run(RunId("a", 1)))
     assert RunRecord.decode(record.encode()) == record
     return record
 
@@ -97,7 +99,6 @@ def test_whatever_a_score_holds_can_be_stored():
     assert scored_by(lambda case, output: Score(False, actual=output)).actual == {"n": [1]}
 
 
-@pytest.mark.parametrize("timeout_s", [30, None])
 @pytest.mark.parametrize(
     ("scorer", "reason"),
     [
@@ -105,8 +106,8 @@ def test_whatever_a_score_holds_can_be_stored():
         (lambda case, output: sys.exit(0), "scorer raised SystemExit: 0"),
     ],
 )
-def test_a_scorer_that_raises(scorer, reason, timeout_s):
-    assert scored_by(scorer, timeout_s) == Score(False, reason, key="mine")
+def test_a_scorer_that_raises(scorer, reason):
+    assert scored_by(scorer) == Score(False, reason, key="mine")
 
 
 def test_a_scorer_that_hangs():

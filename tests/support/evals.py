@@ -2,57 +2,13 @@
 
 import json
 import textwrap
+from pathlib import Path
 
 import pytest
 
 from tests.support.sandbox import Sandbox, wait_until
 
-TARGET = """
-import asyncio, os, signal, subprocess, sys, time
-
-from pytest_cefeval import Outcome
-
-HERE = os.path.dirname(os.path.abspath(__file__))
-
-
-def log(event, context):
-    with open(f"{HERE}/calls.log", "a") as file:
-        file.write(f"{event} {context.case_id}.{context.repeat} {context.id}\\n")
-
-
-def started():
-    with open(f"{HERE}/calls.log") as file:
-        return sum(line.startswith("start") for line in file)
-
-
-def is_held(input):
-    if started() < input.get("wait_for_starts", 0):
-        return True
-    return input.get("hold") and not os.path.exists(f"{HERE}/released")
-
-
-def answer(input, context):
-    exec(input.get("do", ""), globals(), {"context": context})
-    log("end", context)
-    output = eval(input["give"]) if "give" in input else {"n": input.get("n")}
-    return Outcome(output, cost=input.get("cost"), tokens=input.get("tokens"))
-
-
-def run(input, context):
-    log("start", context)
-    while is_held(input):
-        time.sleep(0.01)
-    time.sleep(input.get("sleep", 0))
-    return answer(input, context)
-
-
-async def run_async(input, context):
-    log("start", context)
-    while is_held(input):
-        await asyncio.sleep(0.01)
-    await asyncio.sleep(input.get("sleep", 0))
-    return answer(input, context)
-"""
+TARGET = Path(__file__).with_name("app.py").read_text()
 
 
 def case(case_id, *, miss=False, tags=None, **input):

@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import threading
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
@@ -13,7 +11,7 @@ from pytest_cefeval.agents.git import run_git
 from pytest_cefeval.agents.suite_eval import load_suite_eval
 from pytest_cefeval.agents.tasks import task_registry, weighted_sum
 from pytest_cefeval.config import Config, Project
-from pytest_cefeval.results.keys import RunId
+from pytest_cefeval.runner.run import Parent, Run
 
 REPO = Path(__file__).parents[2]
 COMMIT = "git add -A && git commit -qm 'feat: the work'"
@@ -95,22 +93,11 @@ def write_project(sandbox, script="", config="", **suite):
     sandbox.write("suites/s.toml", suite_toml(**suite))
 
 
-@dataclass
-class DirectCall:
-    """What the runner hands to a subject, with artifacts kept in memory."""
+class Artifacts(dict):
+    """Stands in for the store, and keeps a cell's files by name."""
 
-    run_id: RunId
-    experiment_id: str = "exp"
-    attempt: int = 1
-    contended: bool = False
-    cancelled: threading.Event = field(default_factory=threading.Event)
-    artifacts: dict = field(default_factory=dict)
-
-    def attach(self, name, data):
-        self.artifacts[name.split("/", 2)[2]] = data.decode()
-
-    def within(self, seconds, work, late):
-        return work()
+    def put(self, key, data):
+        self[key.split("/", 3)[3]] = data.decode()
 
 
 class Bench:
@@ -120,7 +107,8 @@ class Bench:
         self.root = root
         write_fixture(root / "fixtures/one")
         self.task = TidyTask(root / "fixtures")
-        self.call = DirectCall(RunId("one__p-m__low", 1))
+        self.artifacts = Artifacts()
+        self.experiment = Parent("exp", store=self.artifacts)
 
     def load(self, script=COMMIT, *, suite=None, agent=None, config=None, **options):
         (self.root / "s.toml").write_text(suite or suite_toml())
@@ -130,9 +118,11 @@ class Bench:
         return load_suite_eval(Project(self.root, settings), "s.toml", tasks=tasks, **options)
 
     def run(self, script=COMMIT, **options):
-        with contextlib.closing(self.load(script, **options)) as subject:
-            self.call.run_id = subject.run_ids[0]
-            return subject.execute(self.call)
+        with contextlib.closing(self.load(script, **options)) as suite:
+            run = Run(suite.run_ids[0], self.experiment)
+            record = suite.call(run)
+            suite.score(run, record)
+            return record
 
 
 def living(pid_file):

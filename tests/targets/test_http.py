@@ -8,9 +8,11 @@ from email.utils import formatdate
 import pytest
 
 from pytest_cefeval.errors import InputError
-from pytest_cefeval.runner.eval import CutShort
+from pytest_cefeval.results.keys import RunId
+from pytest_cefeval.runner.run import CutShort, Parent, Run
+from pytest_cefeval.runner.timeouts import Deadline, TimedOut
 from pytest_cefeval.targets.http import MOST_TRIES, HttpTarget
-from pytest_cefeval.targets.protocol import RunContext, TargetError, TargetTimeout
+from pytest_cefeval.targets.protocol import RunContext, TargetError
 from pytest_cefeval.text import MAX_OUTPUT_BYTES
 from tests.support.http_server import reply, serving
 
@@ -30,7 +32,8 @@ def perform(url, headers=None, timeout_s=30, cancelled=None):
     target = HttpTarget(url, headers or {}, 2)
     try:
         event = threading.Event() if cancelled is None else cancelled
-        return target.perform({"text": "é"}, CONTEXT, timeout_s, event)
+        run = Run(RunId("café", 1), Parent(cancelled=event), deadline=Deadline(timeout_s))
+        return target.call({"text": "é"}, CONTEXT, run)
     finally:
         target.close()
 
@@ -67,8 +70,8 @@ def test_outputs(answer, output):
 
 def test_threads_share_their_connections():
     with serving(lambda request: reply(request.json)) as server, ThreadPoolExecutor(4) as pool:
-        target, event = HttpTarget(server.url, {}, 4), threading.Event()
-        outputs = pool.map(lambda n: target.perform(n, CONTEXT, 30, event).output, range(100))
+        target, run = HttpTarget(server.url, {}, 4), Run(RunId("a", 1), deadline=Deadline(30))
+        outputs = pool.map(lambda n: target.call(n, CONTEXT, run).output, range(100))
         assert list(outputs) == list(range(100))
         target.close()
     assert len({request.client_port for request in server.requests}) <= 4
@@ -139,11 +142,11 @@ def endless(request):
 )
 def test_a_failure_is_never_sent_again_and_the_next_call_works(step, message):
     with serving(step, reply({"a": 1})) as server:
-        target, event = HttpTarget(server.url, {}, 1), threading.Event()
+        target, run = HttpTarget(server.url, {}, 1), Run(RunId("a", 1), deadline=Deadline(30))
         with pytest.raises(TargetError, match=message):
-            target.perform({}, CONTEXT, 30, event)
+            target.call({}, CONTEXT, run)
         assert len(server.requests) == 1
-        assert target.perform({}, CONTEXT, 30, event).output == {"a": 1}
+        assert target.call({}, CONTEXT, run).output == {"a": 1}
         target.close()
 
 
@@ -156,7 +159,7 @@ def test_the_timeout_covers_a_trickling_reply(sent_at_once):
             time.sleep(0.05)
             request.stream.write(bytes([byte]))
 
-    with serving(trickle) as server, pytest.raises(TargetTimeout):
+    with serving(trickle) as server, pytest.raises(TimedOut):
         perform(server.url, timeout_s=0.3)
 
 

@@ -1,55 +1,122 @@
-"""The xdist controller's part: it fixes the id, relays stops, and forgives crashed workers."""
+"""Under xdist: the controller's part, a worker's part, and the side channel between them.
+
+Reports alone will not do: a stop must reach workers that are ahead of their items, and the
+controller must learn of an experiment even if Ctrl-C comes before its first report.
+"""
 
 import contextlib
+import dataclasses
 import functools
 import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
-from pytest_cefeval.commands.session import Tally
+from pytest_cefeval.commands.session import Session, Tally
 from pytest_cefeval.commands.setting import Setting
 from pytest_cefeval.errors import CefError
-from pytest_cefeval.plugin.groups import EVAL_GROUP, LargeGroupScheduling
-from pytest_cefeval.plugin.host import host_of
-from pytest_cefeval.plugin.link import BEGIN, INTERRUPT
-from pytest_cefeval.plugin.work import most_misses, usage_error
-from pytest_cefeval.runner.signals import Interrupts
+from pytest_cefeval.plugin.arguments import host_of
+from pytest_cefeval.plugin.internals import (
+    EVAL_GROUP,
+    LargeGroupScheduling,
+    forgive_a_worker_crash,
+)
+from pytest_cefeval.plugin.maxfail import MaxFail
+from pytest_cefeval.plugin.nodes import SPEC, usage_error
+from pytest_cefeval.results.records import RunRecord
+from pytest_cefeval.runner.signals import Signals
 
-if TYPE_CHECKING:
-    from pytest_cefeval.plugin.closing import Closing
-
+# What the controller may send; any other message is a reason to stop.
+INTERRUPT = "interrupt"
+BEGIN = "begin"
 # Beyond the grace for calls in flight: time for workers to end their agents.
 _SETTLE_S = 30
 # An item waits through the crashes of every run ahead of it in its lane.
 _MOST_CRASHES_PER_ITEM = 50
 
 
+@dataclasses.dataclass
+class Expected:
+    """What collection, here or in the workers, has found to do."""
+
+    has_experiments: bool = False
+    # Tests that must get to their end for the exit code to be 0.
+    unfinished: set[str] = dataclasses.field(default_factory=set)
+
+
+def exit_at_once() -> None:
+    """For a third Ctrl-C: pytest prints this as one line, where it would print a traceback."""
+    pytest.exit("stopped at once; the finished runs are saved", pytest.ExitCode.INTERRUPTED)
+
+
+class Worker:
+    """A worker's end of the side channel."""
+
+    def __init__(
+        self, tests: pytest.Session, session: Session, said: list[str], has_experiments: bool
+    ) -> None:
+        self._session = session
+        self._channel = tests.config.workerinput["cefeval"]["channel"]  # type: ignore[attr-defined]
+        ordinary = [item.nodeid for item in tests.items if SPEC not in item.stash]
+        self._has_heard = threading.Event()
+        if not ordinary:
+            self._has_heard.set()
+        self.send("collected", said, ordinary, has_experiments)
+        # If the controller is killed, its workers must not go on spending.
+        self._channel.setcallback(self._on_message, endmarker=INTERRUPT)
+
+    def _on_message(self, message: str) -> None:
+        if message == INTERRUPT:
+            self._session.executor.interrupt()
+        elif message != BEGIN:
+            self._session.executor.stop(message)
+        self._has_heard.set()
+
+    def wait_for_ordinary_tests(self) -> None:
+        """Other workers may be running them still."""
+        self._has_heard.wait()
+
+    def send(self, *message: Any) -> None:
+        """To `Controller._on_message`, unless the controller has gone."""
+        with contextlib.suppress(OSError):
+            self._channel.send(message)
+
+    def send_tallies(self, *, settled: bool = False) -> None:
+        """The controller waits, at the end, for every worker's to be `settled`."""
+        tallies = [self._session.tally(eval) for eval in self._session.recorders]
+        self.send("tallies", [dataclasses.asdict(tally) for tally in tallies], settled)
+
+
 class Controller:
-    def __init__(self, config: pytest.Config, setting: Setting, closing: "Closing") -> None:
+    """Fixes the id, relays stops, and forgives crashed workers."""
+
+    def __init__(self, config: pytest.Config, setting: Setting, expected: Expected) -> None:
         if host_of(config).tasks:
             raise pytest.UsageError("workers cannot see tasks given in code; name them in config")
         # Workers refuse any other mode, if it turns out that an eval is to run.
         if config.option.dist in ("load", "loadgroup"):
             config.option.dist, config.option.loadscopereorder = "loadgroup", False
-        self._config, self._setting, self._closing = config, setting, closing
+        self._config = config
+        self._setting = setting
+        self._expected = expected
         self._scheduler: LargeGroupScheduling | None = None
         self._channels: list[Any] = []
         self._tallies: dict[Any, list[Tally]] = {}
         self._unsettled: set[Any] = set()
         self._stop: str | None = None
-        self._misses, self._lock = 0, threading.Lock()
+        self._lock = threading.Lock()
+        self._max_fail = MaxFail(config, self.stop_workers)
         self._has_collected = self._may_begin = False
         # Of the ordinary tests that have yet to end.
         self._ordinary_positions: set[int] = set()
         self._unsaid: list[str] = []
         self._crashes: Counter[str] = Counter()
-        self.interrupts = Interrupts(lambda: None)
+        self._signals = Signals(lambda: None, exit_at_once)
         cleanups = contextlib.ExitStack()
-        cleanups.enter_context(self.interrupts.handled())
+        cleanups.enter_context(self._signals.handled())
         config.add_cleanup(cleanups.close)
 
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> object:
@@ -89,7 +156,7 @@ class Controller:
         channel = node.gateway.newchannel()
         channel.setcallback(functools.partial(self._on_message, channel), endmarker=("closed",))
         self._channels.append(channel)
-        handed = {"session": self._setting.session, "store": store, "channel": channel}
+        handed = {"session_id": self._setting.session_id, "store": store, "channel": channel}
         node.workerinput["cefeval"] = {**handed, "dist": self._config.option.dist}
 
     def _on_message(self, channel: Any, message: Sequence[Any]) -> None:
@@ -101,7 +168,8 @@ class Controller:
                         self._has_collected = True
                         self._unsaid += said
                         self._ordinary_positions.update(range(len(ordinary)))
-                        self._closing.expect(ordinary, has_experiments)
+                        self._expected.unfinished.update(ordinary)
+                        self._expected.has_experiments = has_experiments
                 if self._stop or self._may_begin:
                     channel.send(self._stop or BEGIN)
             case ("tallies", tallies, settled):
@@ -109,15 +177,13 @@ class Controller:
                 (self._unsettled.discard if settled else self._unsettled.add)(channel)
             case ("say", line):
                 self._unsaid.append(line)
-            case ("miss",):
-                with self._lock:
-                    self._misses += 1
-                if self._misses >= most_misses(self._config):
-                    self.stop_workers(f"stopped after {self._misses} missed")
+            case ("record", _, data):
+                self._max_fail.on_record(RunRecord.decode(data))
             case ("closed",):
                 self._unsettled.discard(channel)
 
     def stop_workers(self, reason: str) -> None:
+        """Have them start no more runs."""
         if self._stop is None or reason == INTERRUPT:
             self._stop = reason
             self._tell_workers(reason)
@@ -143,20 +209,18 @@ class Controller:
         self._crashes[nodeid] += 1
         if not is_eval or self._crashes[nodeid] > _MOST_CRASHES_PER_ITEM:
             return
-        report.outcome, report.cef_crashed = "rerun", True
+        report.outcome = "rerun"
+        report.cef_crashed = True
         if self._scheduler and self._scheduler.last_judged.get(report.node) != nodeid:
-            self._closing.unfinished.add(nodeid)
-        session: Any = self._config.pluginmanager.get_plugin("dsession")
-        if self._config.option.maxworkerrestart is None and session._max_worker_restart:
-            session._max_worker_restart += 1
+            self._expected.unfinished.add(nodeid)
+        forgive_a_worker_crash(self._config)
 
     def settle(self) -> list[Tally]:
         """Wait for the workers to save what they have in flight."""
         self.stop_workers(INTERRUPT)
-        grace_s = self._setting.project.config.interrupt_grace_ms / 1000
-        deadline = time.monotonic() + grace_s + _SETTLE_S
+        deadline = time.monotonic() + self._setting.grace_s + _SETTLE_S
         while self._unsettled and time.monotonic() < deadline:
             self._speak_for_workers()
             time.sleep(0.01)
-        self.interrupts.hold_off()
+        self._signals.hold_off()
         return [tally for tallies in list(self._tallies.values()) for tally in tallies]

@@ -2,58 +2,63 @@
 
 import os
 import shlex
-from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
-from _pytest.junitxml import xml_key
 
-from pytest_cefeval.commands.conclude import Conclusion, conclude_execution, conclude_workers
+from pytest_cefeval.commands.conclude import Conclusion, conclude_session, conclude_workers
 from pytest_cefeval.commands.publish import experiments_json, write_copies
 from pytest_cefeval.commands.setting import Setting
 from pytest_cefeval.errors import CefError
-from pytest_cefeval.plugin.host import QUIET, host_of
-from pytest_cefeval.plugin.running import Running
-from pytest_cefeval.plugin.startup import spare_surviving_objects
-from pytest_cefeval.plugin.work import WORK
+from pytest_cefeval.plugin.arguments import QUIET, host_of
+from pytest_cefeval.plugin.internals import (
+    add_junit_property,
+    drop_junit_cases_begun_by,
+    print_report,
+)
+from pytest_cefeval.plugin.nodes import SPEC
+from pytest_cefeval.plugin.runtest import RUNNING, Running
+from pytest_cefeval.plugin.xdist import Controller, Expected
 from pytest_cefeval.reports.markdown import add_to_step_summary
 from pytest_cefeval.reports.terminal import Line
 from pytest_cefeval.targets.workflow import public_form
 from pytest_cefeval.text import printable
-
-if TYPE_CHECKING:
-    from pytest_cefeval.plugin.controller import Controller
 
 _MISSES_SHOWN_WITH_OUTPUT = 3
 _MARKUP = {"good": "green", "bad": "red", "warn": "yellow", "bold": "bold"}
 
 
 class Closing:
-    def __init__(self, config: pytest.Config, setting: Setting) -> None:
-        self._config, self._setting = config, setting
-        self.controller: Controller | None = None
-        # Tests that must get to their end for the exit code to be 0.
-        self.unfinished: set[str] = set()
-        self._has_experiments = self._interrupted = False
+    """Lives in the process that has the terminal: the only one, or the xdist controller."""
+
+    def __init__(
+        self,
+        config: pytest.Config,
+        setting: Setting,
+        expected: Expected,
+        controller: Controller | None,
+    ) -> None:
+        self._config = config
+        self._setting = setting
+        self._expected = expected
+        self._controller = controller
+        self._interrupted = False
         self._misses: list[pytest.TestReport] = []
         self._conclusion = Conclusion()
 
-    def expect(self, ordinary: Iterable[str], has_experiments: bool) -> None:
-        self.unfinished.update(ordinary)
-        self._has_experiments = has_experiments
-
     @property
     def _running(self) -> Running | None:
-        plugin = self._config.pluginmanager.get_plugin("cefeval-running")
+        plugin = self._config.pluginmanager.get_plugin(RUNNING)
         return plugin if isinstance(plugin, Running) else None
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        ordinary = (item.nodeid for item in session.items if WORK not in item.stash)
-        self.expect(ordinary, bool(self._running and self._running.has_experiments))
+        ordinary = (item.nodeid for item in session.items if SPEC not in item.stash)
+        self._expected.unfinished.update(ordinary)
+        self._expected.has_experiments = bool(self._running and self._running.has_experiments)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
@@ -64,19 +69,15 @@ class Closing:
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "teardown":
-            self.unfinished.discard(report.nodeid)
+            self._expected.unfinished.discard(report.nodeid)
         elif report.failed and hasattr(report, "cef_missed"):
             self._misses.append(report)
-        if xml := self._config.stash.get(xml_key, None):
-            # On the suite, since Jenkins's schema allows none on a test case.
-            for name, value in getattr(report, "cef_properties", ()):
-                xml.add_global_property(f"{report.nodeid}:{name}", value)
-            if hasattr(report, "cef_crashed"):  # or what it had begun would be nameless test cases
-                for key, begun in list(xml.node_reporters.items()):
-                    if key[1] is vars(report)["node"] and not begun.attrs:
-                        xml.node_reporters_ordered.remove(xml.node_reporters.pop(key))
-        if self.controller and (reason := self._session.shouldfail or self._session.shouldstop):
-            self.controller.stop_workers(str(reason))
+        for name, value in getattr(report, "cef_properties", ()):
+            add_junit_property(self._config, f"{report.nodeid}:{name}", value)
+        if hasattr(report, "cef_crashed"):
+            drop_junit_cases_begun_by(self._config, vars(report)["node"])
+        if self._controller and (reason := self._session.shouldfail or self._session.shouldstop):
+            self._controller.stop_workers(str(reason))
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         # --stepwise, and xdist for --maxfail, raise a subclass of KeyboardInterrupt.
@@ -88,17 +89,15 @@ class Closing:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         running, was = self._running, session.exitstatus
-        if self.controller:
-            tallies = self.controller.settle()
+        if self._controller:
+            tallies = self._controller.settle()
             if was == pytest.ExitCode.USAGE_ERROR and not tallies:
                 return
             self._conclusion = conclude_workers(self._setting, tallies, self._interrupted)
         elif running:
-            self._conclusion = conclude_execution(running.execution)
+            self._conclusion = conclude_session(running.session)
         else:
             return
-        if self._conclusion.published:
-            spare_surviving_objects()
         session.exitstatus = self._exit_code(session)
         published, option = self._conclusion.published, self._config.option
         host_of(self._config).results = experiments_json(published)
@@ -114,16 +113,16 @@ class Closing:
 
     def _exit_code(self, session: pytest.Session) -> int:
         codes, code = pytest.ExitCode, session.exitstatus
-        if self._conclusion.lost:
+        if self._conclusion.is_broken:
             return codes.INTERNAL_ERROR
         if code == codes.INTERRUPTED and not self._interrupted:
             code = codes.TESTS_FAILED
-        if code == codes.NO_TESTS_COLLECTED and self._has_experiments:
+        if code == codes.NO_TESTS_COLLECTED and self._expected.has_experiments:
             code = codes.OK  # a shard with nothing dealt to it
         if code not in (codes.OK, codes.TESTS_FAILED):
             return code
         ordinary_failed = session.testsfailed > len(self._misses) or (code and not self._misses)
-        if ordinary_failed or self.unfinished or self._conclusion.failed_gates:
+        if ordinary_failed or self._expected.unfinished or self._conclusion.failed_gates:
             return codes.TESTS_FAILED
         return codes.OK
 
@@ -149,7 +148,7 @@ class Closing:
             terminal.write_sep("=", f"MISSES ({len(shown)} of {len(self._misses)}; -v shows all)")
             for report in shown:
                 terminal.write_sep("_", report.nodeid, yellow=True)
-                terminal._outrep_summary(report)
+                print_report(terminal, report)
 
     def _resume_command(self) -> str:
         words, skip_next = ["pytest"], False

@@ -6,28 +6,36 @@ from pathlib import Path
 
 import pytest
 
-from pytest_cefeval.commands.plan import DatasetPlan, Planner, Source
+from pytest_cefeval.commands.plan import Origin, Planner, Source
 from pytest_cefeval.errors import CefError, InputError
 from pytest_cefeval.plugin.arguments import has_marked_tests
-from pytest_cefeval.plugin.marks import parametrize, tagged, work_of_function
+from pytest_cefeval.plugin.marks import parametrize, spec_of_function, tagged
 from pytest_cefeval.plugin.nodes import (
+    SPEC,
     CaseFile,
     EvalFile,
     EvalFolder,
     EvalItem,
     Evals,
+    Form,
+    RunSpec,
     StoredCases,
     node_path,
+    usage_error,
 )
 from pytest_cefeval.plugin.schedule import schedule
-from pytest_cefeval.plugin.wanted import Origin, Wanted
-from pytest_cefeval.plugin.work import WORK, Form, Work, usage_error
+from pytest_cefeval.plugin.selection import Wanted
 
 
 class Collection:
+    """The hooks that put evals into pytest's tree."""
+
     def __init__(self, config: pytest.Config, planner: Planner, wanted: Wanted) -> None:
-        self._config, self._planner, self._wanted = config, planner, wanted
-        self._problems, self._project = wanted.problems, planner.setting.project
+        self._config = config
+        self._planner = planner
+        self._wanted = wanted
+        self._problems = wanted.problems
+        self._project = planner.setting.project
         self._by_path = {path: each for each in wanted.choices if (path := _path_of(each))}
         asked = [path for path, each in self._by_path.items() if self._is_asked(each)]
         self._asked_paths = asked
@@ -40,6 +48,7 @@ class Collection:
         return choice.whole or bool(choice.parts)
 
     def parametrize(self, metafunc: pytest.Metafunc, mark: pytest.Mark) -> None:
+        """Give a marked test function one test for each run."""
         parametrize(metafunc, mark, self._planner, self._wanted)
 
     @pytest.hookimpl(wrapper=True)
@@ -114,10 +123,11 @@ class Collection:
         return []
 
     def _chosen_items(self, origin: Origin, evals: Evals) -> Iterator[EvalItem]:
-        planner, choice = self._planner, self._wanted.choices[origin]
-        plan = planner.dataset(origin) if isinstance(origin, Source) else planner.suite(origin)
-        places = plan.local.places if isinstance(plan, DatasetPlan) and plan.local else {}
-        unmatched, parents = dict(choice.parts), dict[str, pytest.Collector]()
+        choice = self._wanted.choices[origin]
+        plan = self._planner.plan(origin)
+        places = plan.places
+        unmatched = dict(choice.parts)
+        parents: dict[str, pytest.Collector] = {}
         homeless: pytest.Collector = evals
         if isinstance(evals, EvalFolder) and isinstance(origin, Source):
             homeless = self._stored_cases(origin, evals.session)
@@ -148,7 +158,7 @@ class Collection:
                 parent,
                 name=name,
                 nodeid=f"{parent.nodeid}::{name}",
-                work=Work(plan, run_id, Form.PLAIN),
+                spec=RunSpec(plan, run_id, Form.PLAIN),
                 evals=evals,
                 line=line,
             )
@@ -158,10 +168,10 @@ class Collection:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
         for item in items:
-            if isinstance(item, pytest.Function) and (work := work_of_function(item)):
-                item.stash[WORK] = work
+            if isinstance(item, pytest.Function) and (spec := spec_of_function(item)):
+                item.stash[SPEC] = spec
         if self._wanted.evals_only:
-            items[:] = [item for item in items if WORK in item.stash]
+            items[:] = [item for item in items if SPEC in item.stash]
         with tagged(self._config, items):
             yield
         self._collected = True

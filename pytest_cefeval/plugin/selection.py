@@ -3,13 +3,10 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_cefeval.commands.plan import Planner, Source
+from pytest_cefeval.commands.plan import Origin, Planner
 from pytest_cefeval.datasets.local import FILE_SUFFIXES
 from pytest_cefeval.errors import Problems
 from pytest_cefeval.plugin.arguments import ALL, Arguments
-
-# A dataset, or a suite's file.
-Origin = Source | Path
 
 
 @dataclass
@@ -22,9 +19,13 @@ class Choice:
 
 
 class Wanted:
+    """Sorts the arguments into datasets, suites and what is not ours."""
+
     def __init__(self, arguments: Arguments, planner: Planner, problems: Problems) -> None:
-        self.arguments, self.problems = arguments, problems
-        self._sources, self._project = planner.sources, planner.setting.project
+        self.arguments = arguments
+        self.problems = problems
+        self._sources = planner.sources
+        self._project = planner.setting.project
         self.choices: dict[Origin, Choice] = {}
         # What an option names also brings in the test functions that cover it.
         self.by_option: set[Origin] = set()
@@ -49,6 +50,7 @@ class Wanted:
             self._add_listed()
 
     def suite_path(self, typed: str) -> Path:
+        """The file of a suite, given its name or path."""
         from pytest_cefeval.agents.suite import find_suite
 
         return self.arguments.path_of(str(find_suite(self._project, typed)))

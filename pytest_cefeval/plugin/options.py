@@ -10,12 +10,12 @@ from pytest_cefeval.commands.plan import Planner
 from pytest_cefeval.commands.setting import Options, Setting
 from pytest_cefeval.config import Project
 from pytest_cefeval.errors import CefError, InputError, Problems
-from pytest_cefeval.plugin.arguments import Arguments
-from pytest_cefeval.plugin.closing import Closing
-from pytest_cefeval.plugin.collection import Collection
-from pytest_cefeval.plugin.host import host_of
-from pytest_cefeval.plugin.wanted import Wanted
-from pytest_cefeval.plugin.work import usage_error
+from pytest_cefeval.plugin.arguments import Arguments, host_of
+from pytest_cefeval.plugin.collect import Collection
+from pytest_cefeval.plugin.nodes import usage_error
+from pytest_cefeval.plugin.selection import Wanted
+from pytest_cefeval.plugin.terminal import Closing
+from pytest_cefeval.plugin.xdist import Controller, Expected
 from pytest_cefeval.store.opening import DEFAULT_FOLDER, StoreOptions, open_store
 from pytest_cefeval.targets.workflow import WorkflowChoice
 
@@ -23,6 +23,7 @@ _A_DEBUGGING_SESSION_MS = 24 * 3600 * 1000
 
 
 def wire(config: pytest.Config, arguments: Arguments) -> Collection:
+    """Read the options and the config, and register the plugins."""
     problems = Problems()
     try:
         setting = _setting(config, arguments, problems)
@@ -33,13 +34,13 @@ def wire(config: pytest.Config, arguments: Arguments) -> Collection:
     collection = Collection(config, planner, wanted)
     config.pluginmanager.register(collection, "cefeval-collection")
     if wanted.asked and not hasattr(config, "workerinput") and not config.option.collectonly:
-        closing = Closing(config, setting)
-        config.pluginmanager.register(closing, "cefeval-closing")
+        expected = Expected()
+        controller = None
         if getattr(config.option, "tx", None) and config.option.dist != "no":
-            from pytest_cefeval.plugin.controller import Controller
-
-            closing.controller = Controller(config, setting, closing)
-            config.pluginmanager.register(closing.controller, "cefeval-controller")
+            controller = Controller(config, setting, expected)
+            config.pluginmanager.register(controller, "cefeval-controller")
+        closing = Closing(config, setting, expected, controller)
+        config.pluginmanager.register(closing, "cefeval-closing")
     return collection
 
 
@@ -64,7 +65,7 @@ def _setting(config: pytest.Config, arguments: Arguments, problems: Problems) ->
         options = _options(config, arguments)
     setting = Setting(project, opened, options)
     if handed:
-        setting.session = handed["session"]
+        setting.session_id = handed["session_id"]
     return setting
 
 
