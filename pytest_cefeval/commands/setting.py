@@ -1,11 +1,13 @@
 """The project, store and options of one run."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+from pytest_cefeval.analysis.gates import thresholds
 from pytest_cefeval.config import Project
 from pytest_cefeval.errors import InputError, Problems
 from pytest_cefeval.names import name_problem
@@ -26,6 +28,10 @@ class Options:
     datasets_folder: Path | None = None
     dataset_version: int | None = None
     expect_columns: Sequence[str] = ()
+    input_columns: Sequence[str] = ()
+    column_names: Sequence[str] = ()
+    # Each replaces that key's list in the config.
+    params: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     repeats: int | None = None
     concurrency: int | None = None
     timeout_ms: int | None = None
@@ -33,12 +39,20 @@ class Options:
     keep_repos: bool = False
     experiment_id: str | None = None
     retry_errors: bool = False
+    allow_changes: bool = False
+    note: str | None = None
+    no_judge: bool = False
+    reuse: str | None = None
+    offline: bool = False
     # (I, N), from 1.
     shard: tuple[int, int] | None = None
     baselines: Sequence[str] = ()
-    fail_under: float | None = None
+    # Each is `VALUE` or `KEY=VALUE`.
+    fail_under: Sequence[str] | None = None
     fail_on_regression: bool = False
     max_cost: float | None = None
+    stop_early: bool = False
+    margin: float | None = None
 
     def __post_init__(self) -> None:
         counts = ("dataset_version", "repeats", "concurrency", "timeout_ms", "jobs")
@@ -47,10 +61,12 @@ class Options:
             for name in counts
             if (value := getattr(self, name)) is not None and (type(value) is not int or value < 1)
         )
-        if self.fail_under is not None and not 0 <= self.fail_under <= 1:
-            problems.append(
-                f"fail-under is a rate from 0 to 1, such as 0.9, not {self.fail_under:g}"
-            )
+        with problems.gather():
+            thresholds(self.fail_under)
+        if self.offline and not self.reuse:
+            problems.append("offline needs an experiment to answer from (--cef-reuse)")
+        if self.margin is not None and not self.stop_early:
+            problems.append("margin applies only when stopping early (--cef-stop-early)")
         if self.max_cost is not None and not self.max_cost >= 0:
             problems.append(f"max-cost must be 0 or more, not {self.max_cost:g}")
         if self.shard and not 1 <= self.shard[0] <= self.shard[1]:
@@ -63,11 +79,13 @@ class Options:
 
 @dataclass
 class Setting:
+    """The project, the store and the options, with what follows from the three."""
+
     project: Project
     opened: OpenedStore
     options: Options
     # Fixed by the xdist controller. It is also the experiment id, unless the user gave one.
-    session: str = field(default_factory=new_experiment_id)
+    session_id: str = field(default_factory=new_experiment_id)
     _workflows: dict[str, Workflow] = field(default_factory=dict)
 
     @cached_property
@@ -82,6 +100,11 @@ class Setting:
     def timeout_ms(self) -> int:
         return self.options.timeout_ms or self.project.config.timeout_ms
 
+    @property
+    def grace_s(self) -> float:
+        """How long to wait, at the end, for calls that are still going on."""
+        return self.project.config.interrupt_grace_ms / 1000
+
     @cached_property
     def experiment_id(self) -> str:
         """With several experiments in one run, each id is this plus `.<name>`."""
@@ -93,7 +116,7 @@ class Setting:
             return base_id(metas[-1])
         if named is not None and (problem := name_problem("experiment id", named)):
             raise InputError(problem)
-        return named or self.session
+        return named or self.session_id
 
     @property
     def spool_place(self) -> str:

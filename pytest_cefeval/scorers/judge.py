@@ -11,12 +11,13 @@ from pytest_cefeval.cases import Case
 from pytest_cefeval.config import JudgeConfig
 from pytest_cefeval.errors import InputError, Problems
 from pytest_cefeval.redaction import REDACTED, redact_json
-from pytest_cefeval.runner.eval import CutShort
+from pytest_cefeval.runner.run import CutShort
+from pytest_cefeval.runner.timeouts import TimedOut
 from pytest_cefeval.scorers.replies import NoVerdict, read_verdict
 from pytest_cefeval.scorers.returned import storable_reason
 from pytest_cefeval.scoring.values import MISSING, is_number, lookup
 from pytest_cefeval.targets.endpoint import Endpoint
-from pytest_cefeval.targets.protocol import TargetError, TargetTimeout
+from pytest_cefeval.targets.protocol import TargetError
 from pytest_cefeval.text import one_line
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ class Judge:
             reply = self._complete(request, cancelled)
         except TargetError as error:
             return _failed(str(error))
-        except TargetTimeout:
+        except TimedOut:
             return _failed(f"no reply within {self._timeout_s:g} s")
         except CutShort:
             return _failed("the run was stopped while it was busy")
