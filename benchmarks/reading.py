@@ -21,7 +21,7 @@ from tests.support.datasets import FORMATS, save_rows
 def rows(count):
     return [
         {
-            "question": f"Order {n} has not arrived, and I was charged twice. What should I do now?",
+            "question": f"Order {n} has not arrived, and I was charged twice. What now?",
             "answer": f"intent-{n % 77}",
             "source": f"ticket {n}",
         }
