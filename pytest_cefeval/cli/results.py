@@ -1,7 +1,8 @@
 """`cefeval experiments`, `show`, `baseline` and `export`."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,6 +11,8 @@ from pytest_cefeval.errors import InputError
 
 if TYPE_CHECKING:
     from pytest_cefeval.commands.compare import Finder
+    from pytest_cefeval.results.records import Experiment
+    from pytest_cefeval.store.protocol import EvalStore
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 id_argument = click.argument("experiment", metavar="ID")
@@ -48,7 +51,7 @@ def experiments(call: Invocation, dataset: str | None, workflow: str | None) -> 
 
 @command()
 @id_argument
-@click.option("--case", metavar="CASE", help="Print this case's whole run records instead.")
+@click.option("--case", metavar="CASE", help="Print this case's runs and model calls instead.")
 @click.option("--all", "every_miss", is_flag=True, help="List every miss.")
 @baseline_option
 @workflow_option
@@ -62,22 +65,37 @@ def show(
     **where: str | None,
 ) -> None:
     """Show an experiment's summary and misses."""
-    import json
-
     from pytest_cefeval.analysis.comparison import compare_results
     from pytest_cefeval.commands.compare import overview, whole_runs
     from pytest_cefeval.reports.terminal import closing_summary
 
     finder = finder_for(call, **where)
     if case is not None:
-        records = whole_runs(call.opened.store, finder.meta(experiment), case)
-        call.output(records, json.dumps(records, indent=2, ensure_ascii=False).split("\n"))
+        meta = finder.meta(experiment)
+        records = whole_runs(call.opened.store, meta, case)
+        call.output(records, _case_lines(call.opened.store, meta, records))
         return
     results = finder.results(experiment)
     baseline = finder.baseline(results, against)
     comparison = compare_results(baseline, results) if baseline else None
     lines = closing_summary(results, comparison, len(results.runs) if every_miss else 10)
     call.output(overview(results, comparison), lines)
+
+
+def _case_lines(
+    store: "EvalStore", meta: "Experiment", records: list[dict[str, Any]]
+) -> Iterator[str]:
+    """Each run's record, and below it its model calls as a conversation."""
+    import json
+
+    from pytest_cefeval.results.keys import RunId
+    from pytest_cefeval.results.repository import read_trace
+    from pytest_cefeval.tracing.conversation import format_trace
+
+    for record in records:
+        yield from json.dumps(record, indent=2, ensure_ascii=False).split("\n")
+        if trace := read_trace(store, meta, RunId(record["caseId"], record.get("repeat") or 1)):
+            yield from ("", *format_trace(trace).split("\n"), "")
 
 
 @command()
@@ -108,20 +126,47 @@ def baseline(
 @command()
 @id_argument
 @click.option("-o", "--output", type=FILE, help="Write to this file, not to standard output.")
+@click.option("--traces", is_flag=True, help="Include the model calls, for --reuse.")
+@click.option(
+    "--predictions", is_flag=True, help="Write a suite's patches as SWE-bench reads them."
+)
 @workflow_option
 @dataset_option
-def export(call: Invocation, experiment: str, output: Path | None, **where: str | None) -> None:
+def export(
+    call: Invocation,
+    experiment: str,
+    output: Path | None,
+    traces: bool,
+    predictions: bool,
+    **where: str | None,
+) -> None:
     """Write a baseline file, for CI with no shared store."""
-    from pytest_cefeval.reports.wording import alerts
-    from pytest_cefeval.results.repository import encode_export
+    import itertools
+    import json
 
+    from pytest_cefeval.reports.wording import alerts
+    from pytest_cefeval.results import artifacts
+    from pytest_cefeval.results.repository import export_pieces
+
+    if traces and predictions:
+        raise InputError("give either --traces or --predictions")
+    store = call.opened.store
     results = finder_for(call, **where).results(experiment)
     for line in alerts(results):
         call.warn(line.text)
+    if predictions:
+        lines = artifacts.predictions(store, results.meta, results.runs)
+        pieces: Iterator[bytes] = (f"{json.dumps(each)}\n".encode() for each in lines)
+    else:
+        pieces = export_pieces(results, store if traces else None)
+    # A refusal comes with the first piece, and must not empty the file.
+    pieces = itertools.chain([next(pieces, b"")], pieces)
     if output is None:
-        click.echo(encode_export(results), nl=False)
+        for piece in pieces:
+            click.echo(piece, nl=False)
         return
     output.parent.mkdir(parents=True, exist_ok=True)
-    output.write_bytes(encode_export(results))
+    with output.open("wb") as file:
+        file.writelines(pieces)
     data = {"id": results.meta.id, "runs": len(results.runs), "file": str(output)}
     call.output(data, [f"wrote {results.meta.id} to {output}"])

@@ -4,10 +4,10 @@ import functools
 import json
 import operator
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
-from pydantic import Field, TypeAdapter, ValidationError, with_config
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, with_config
 from pydantic.alias_generators import to_camel
 from pydantic_core import from_json, to_json
 
@@ -57,6 +57,10 @@ def _stored_name(name: str) -> str:
     return "pass" if name == "passed" else to_camel(name)
 
 
+def _our_status(status: object) -> object:
+    return "failed" if status == "error" else status  # as `cef eval` spells it
+
+
 def _is_none(value: object) -> bool:
     return value is None
 
@@ -70,6 +74,7 @@ class RunMetrics:
     steps: int | float | None = None
     cost: float | None = None
     judge_cost: Annotated[float | None, Field(exclude_if=_is_none)] = None
+    _: KW_ONLY
     # What this experiment paid for the run, where that is not `cost` plus `judge_cost`: those
     # include reused calls, and are None if a single call has no price.
     paid_cost: Annotated[float | None, Field(exclude_if=_is_none)] = None
@@ -99,7 +104,7 @@ class RunRecord:
     repeat: int = 1
     attempt: int = 1
     context: str = ""
-    status: RunStatus
+    status: Annotated[RunStatus, BeforeValidator(_our_status)]
     output: Any = None
     error: str | None = None
     passed: bool | None = None

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ from pytest_cefeval.results.keys import (
     run_key,
 )
 from pytest_cefeval.results.records import Experiment, Results, RunRecord, run_order
+from pytest_cefeval.results.traces import Trace, decode_trace, trace_key
 from pytest_cefeval.store.protocol import EvalStore, children, overlapped
 
 T = TypeVar("T")
@@ -28,10 +29,10 @@ LATEST = "latest"
 
 
 class Unreadable(CefError):
-    def __init__(self, key: str, invalid: ValidationError) -> None:
+    def __init__(self, key: str, invalid: ValidationError, advice: str = "") -> None:
         first = invalid.errors()[0]
         reason = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
-        super().__init__(f"{key} cannot be read: {reason}")
+        super().__init__(f"{key} cannot be read: {reason}{advice}")
 
 
 def read_meta(store: EvalStore, scope: str, experiment_id: str) -> Experiment | None:
@@ -40,7 +41,7 @@ def read_meta(store: EvalStore, scope: str, experiment_id: str) -> Experiment | 
     try:
         meta = None if data is None else Experiment.decode(data)
     except ValidationError as invalid:
-        raise Unreadable(key, invalid) from None
+        raise Unreadable(key, invalid, f"; `cefeval report {experiment_id}` recovers it") from None
     if meta is not None:
         # Every other key is found from these, so a copied experiment is known by where it lies.
         meta.id, meta.workflow_id = experiment_id, scope.partition("/")[2]
@@ -63,6 +64,11 @@ def read_run(store: EvalStore, meta: Experiment, run_id: RunId) -> RunRecord | N
     key = run_key(experiment_prefix(meta), run_id)
     data = store.get(key)
     return None if data is None else decode_run(key, data)
+
+
+def read_trace(store: EvalStore, meta: Experiment, run_id: RunId) -> Trace | None:
+    """None if the run made no model call, or its trace cannot be read."""
+    return decode_trace(store.get(trace_key(experiment_prefix(meta), run_id)))
 
 
 def experiment_ids(store: EvalStore, scope: str) -> list[str]:
@@ -158,6 +164,11 @@ FORMAT = "cefeval-export/1"
 
 def encode_export(results: Results) -> bytes:
     """JSON with a line for each case and run, so that a committed baseline diffs well."""
+    return b"".join(export_pieces(results))
+
+
+def export_pieces(results: Results, traces_in: EvalStore | None = None) -> Iterator[bytes]:
+    """An exported file, piece by piece. Given the store, it holds the runs' traces too."""
     cases = (_dump(results.cases[case_id].to_json()) for case_id in sorted(results.cases))
     members = {
         "format": _dump(FORMAT),
@@ -167,7 +178,19 @@ def encode_export(results: Results) -> bytes:
         "superseded": _array(run.encode() for run in results.superseded),
         "unreadable": _dump(results.unreadable),
     }
-    return b"{\n%s\n}\n" % b",\n".join(_dump(key) + b": " + each for key, each in members.items())
+    yield b"{\n" + b",\n".join(_dump(key) + b": " + each for key, each in members.items())
+    if traces_in is not None:
+        yield b',\n"traces": {'
+        separator = b"\n"
+        folder = f"{experiment_prefix(results.meta)}traces/"
+        keys = [key for key in traces_in.list(folder) if key.endswith(".json")]
+        for key, data in zip(keys, overlapped(traces_in, traces_in.get, keys), strict=True):
+            if data and decode_trace(data):
+                name = key.removeprefix(folder).removesuffix(".json")
+                yield separator + _dump(name) + b": " + data.strip()
+                separator = b",\n"
+        yield b"\n}"
+    yield b"\n}\n"
 
 
 def _dump(value: Any) -> bytes:
@@ -178,7 +201,7 @@ def _array(items: Iterable[bytes]) -> bytes:
     return b"[%s\n]" % b",".join(b"\n" + item for item in items)
 
 
-def read_export(path: Path | str) -> Results:
+def _read_document(path: Path | str) -> dict[str, Any]:
     try:
         document = json.loads(Path(path).read_bytes())
     except OSError as error:
@@ -187,6 +210,19 @@ def read_export(path: Path | str) -> Results:
         raise InputError(f"{path}: not a file from `cefeval export`: {error}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError(f'{path}: not a file from `cefeval export`: "format" is not "{FORMAT}"')
+    return document
+
+
+def read_exported_traces(path: Path | str) -> dict[str, bytes]:
+    """The traces in an exported file, by `<caseId>.<repeat>`, still encoded."""
+    traces = _read_document(path).get("traces")
+    if not isinstance(traces, dict):
+        raise InputError(f"{path} holds no traces; write it with `cefeval export --traces`")
+    return {name: _dump(trace) for name, trace in traces.items()}
+
+
+def read_export(path: Path | str) -> Results:
+    document = _read_document(path)
     problems = Problems()
 
     def read(place: str, decode: Callable[[bytes], T], value: Any) -> list[T]:

@@ -1,7 +1,9 @@
 """A run's model calls, with messages shaped as in OpenTelemetry's GenAI conventions."""
 
+import json
 from typing import Any, Literal
 
+from pytest_cefeval.redaction import redact, redact_json
 from pytest_cefeval.results.keys import RunId
 from pytest_cefeval.results.summary import Stored
 
@@ -65,6 +67,8 @@ class ModelCall(Stored):
     error: str | None = None
     # Answered from an earlier trace, and so not paid for again.
     reused: bool = False
+    # Whether the model did any work, so that it has a cost, known or not.
+    answered: bool = False
     # Time spent waiting for the provider's limits, which is not in `duration_ms`.
     waited_ms: float | None = None
     # For reuse. Reports have no need of either.
@@ -90,3 +94,29 @@ class Trace(Stored):
 def trace_key(prefix: str, run_id: RunId) -> str:
     """Where the experiment at `prefix` keeps the run's trace."""
     return f"{prefix}traces/{run_id.case_id}.{run_id.repeat}.json"
+
+
+def encode_call(call: ModelCall, *, with_messages: bool = True) -> bytes:
+    """One line of JSON, without secrets."""
+    left_out = None if with_messages else {"input", "output", "params", "raw_reply"}
+    document = call.model_dump(exclude_none=True, exclude=left_out)
+    clean = redact_json(document)
+    if any(clean.get(key) != document.get(key) for key in ("output", "rawReply")):
+        # A reply that was changed must never pass for the provider's.
+        clean.pop("rawReply", None)
+    return json.dumps(clean, separators=(",", ":")).encode()
+
+
+def encode_trace(trace: Trace, *, with_messages: bool = True) -> bytes:
+    """JSON with a line for each call, without secrets."""
+    calls = b",\n".join(encode_call(call, with_messages=with_messages) for call in trace.calls)
+    traceback = json.dumps(trace.traceback and redact(trace.traceback)).encode()
+    return b'{"calls":[\n%s\n],"traceback":%s}\n' % (calls, traceback)
+
+
+def decode_trace(data: bytes | None) -> Trace | None:
+    """None for a file that is missing, or that a power cut has left empty."""
+    try:
+        return Trace.model_validate(json.loads(data or b""))
+    except (RecursionError, ValueError):
+        return None

@@ -82,7 +82,7 @@ def test_show_reports_an_unreadable_record_and_the_rest(project):
 
 
 def test_show_one_case(project):
-    records = project.cefeval("show", "bad", "--case", "n3").json()
+    records = project.cefeval("show", "bad", "--case", "n3", "--json").json()
     assert records == [project.records("bad")["n3.1"]]
     assert "no run of 'n33'" in project.cefeval("show", "bad", "--case", "n33").expect(4).err
 

@@ -1,6 +1,6 @@
 import shutil
 
-from pytest_cefeval.scoring.matching import OPERATORS
+from pytest_cefeval.scoring.expectations import OPERATORS
 from tests.support.tools import REPO
 
 EXAMPLE = REPO / "example_project"

@@ -1,0 +1,1 @@
+"""Seeing, pricing, pacing and replaying the model calls that runs make."""
