@@ -1,24 +1,43 @@
 """Users' scorers. Whatever one does, the run keeps its output and gets a score that says so."""
 
+import copy
 import inspect
-import json
 import pickle
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from pytest_cefeval.cases import Case
 from pytest_cefeval.config import Project
-from pytest_cefeval.errors import Problems, describe_exception
-from pytest_cefeval.runner.run import Run
+from pytest_cefeval.errors import Problems, describe_exception, is_out_of_files
+from pytest_cefeval.results.records import RunMetrics, RunRecord
+from pytest_cefeval.results.traces import Trace
+from pytest_cefeval.runner.run import CutShort, Run
 from pytest_cefeval.runner.timeouts import TimedOut
+from pytest_cefeval.scorers.returned import scores_of, storable_reason
 from pytest_cefeval.scoring.score import Score
-from pytest_cefeval.scoring.values import is_number
-from pytest_cefeval.text import clip, preview, printable
+from pytest_cefeval.targets.protocol import Unavailable
 
-Scorer = Callable[[Case, Any], Any]
+# A function of (case, output) or of (case, output, run).
+Scorer = Callable[..., Any]
 
-PASS_MARK = 0.5
-_MOST_CHARACTERS = 4000
+RAISED = "scorer raised"
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    """A scorer's third parameter: how the output came about."""
+
+    # The model calls that were seen.
+    trace: Trace
+    metrics: RunMetrics
+    # The parameters of the variant.
+    params: dict[str, Any]
+
+    @property
+    def tool_calls(self) -> list[dict[str, Any]]:
+        """The `name` and `arguments` of each tool call in the trace, in order."""
+        return self.trace.tool_calls
 
 
 def load_scorers(
@@ -27,7 +46,8 @@ def load_scorers(
     """The workflow's scorers and `extra`, by name."""
     workflow_id, workflow = project.workflow(workflow_id)
     place = project.place("workflows", workflow_id, "scorers")
-    problems, named = Problems(), []
+    problems = Problems()
+    named = []
     for reference in workflow.scorers:
         with problems.gather():
             name = reference.replace(":", ".").rpartition(".")[2]
@@ -37,16 +57,20 @@ def load_scorers(
     for place, name, scorer in named:
         if name in scorers:
             problems.append(f"{place}: two scorers are named {name!r}")
-        elif not _takes_case_and_output(scorer):
-            problems.append(f"{place}: scorer {name!r} must be a function of (case, output)")
+        elif not _can_be_called(scorer):
+            problems.append(
+                f"{place}: scorer {name!r} must be a function of (case, output) "
+                "or of (case, output, run)"
+            )
         scorers[name] = scorer
     problems.raise_if_any()
     return scorers
 
 
-def _takes_case_and_output(scorer: Any) -> bool:
+def _can_be_called(scorer: Any) -> bool:
     try:
-        inspect.signature(scorer).bind(None, None)
+        for_run = [name] if (name := _run_parameter(scorer)) else []
+        inspect.signature(scorer).bind(None, None, **dict.fromkeys(for_run))
     except TypeError:
         return False
     except ValueError:  # Some built-ins have no signature.
@@ -54,71 +78,45 @@ def _takes_case_and_output(scorer: Any) -> bool:
     return True
 
 
+def _run_parameter(scorer: Scorer) -> str | None:
+    """The name of the parameter for the run, if any. One such as `threshold=0.5` is not it."""
+    try:
+        further = list(inspect.signature(scorer).parameters.values())[2:]
+    except ValueError:
+        return None
+    for each in further:
+        is_required = each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD
+        if is_required or each.name == "run":
+            return each.name
+    return None
+
+
 def run_scorers(
-    scorers: Mapping[str, Scorer], case: Case, output: Any, run: Run, timeout_s: float
+    scorers: Mapping[str, Scorer], case: Case, record: RunRecord, run: Run, timeout_s: float
 ) -> list[Score]:
-    """One score from each, which has `timeout_s` to give it."""
+    """The scores of all, each given `timeout_s`. One that could not measure sets `record.fault`."""
     # Each gets its own copy, so none can alter what is stored or what the next one sees.
-    arguments = pickle.dumps((case, output))
+    arguments = pickle.dumps((case, record.output))
     scores = []
     for name, scorer in scorers.items():
+        by_name = {}
+        if parameter := _run_parameter(scorer):
+            scored = ScoredRun(run.trace, record.metrics, dict(run.params))
+            by_name[parameter] = copy.deepcopy(scored)
         run.limit(timeout_s)
         try:
-            score = _as_score(run.invoke(scorer, *pickle.loads(arguments)))
+            scores += scores_of(name, run.invoke(scorer, *pickle.loads(arguments), **by_name))
         except TimedOut:
-            score = Score(False, f"scorer timed out after {timeout_s:g} s")
+            scores.append(Score(False, f"scorer timed out after {timeout_s:g} s", key=name))
         except BaseException as error:  # sys.exit() and pytest.fail() too
-            if isinstance(error, KeyboardInterrupt) and run.inline:
+            if isinstance(error, CutShort) or (isinstance(error, KeyboardInterrupt) and run.inline):
                 raise
-            score = Score(False, _storable_text(f"scorer raised {describe_exception(error)}"))
-        score.key = name
-        scores.append(score)
+            is_declared = isinstance(error, Unavailable)
+            said = str(error) if is_declared else f"{RAISED} {describe_exception(error)}"
+            reason = storable_reason(said)
+            if is_declared or is_out_of_files(error) or run.cancelled.is_set():
+                record.fault = record.fault or f"{name}: {reason}"
+                scores.append(Score(None, reason, key=name))
+            else:
+                scores.append(Score(False, reason, key=name))
     return scores
-
-
-def _as_score(returned: Any) -> Score:
-    if not isinstance(returned, Score):
-        plain = _plain(returned)
-        if isinstance(plain, bool):
-            return Score(plain)
-        if not _is_grade(plain):
-            wanted = "a bool, a number in 0..1 or a Score"
-            return Score(False, f"scorer returned {preview(plain, 80)}, not {wanted}")
-        passed = plain >= PASS_MARK
-        return Score(passed, None if passed else f"{plain:g} is below {PASS_MARK}", value=plain)
-    passed, value = _plain(returned.passed), _plain(returned.value)
-    if not (passed is None or isinstance(passed, bool)):
-        return Score(False, f"scorer returned a Score whose passed is {preview(passed, 80)}")
-    if not (value is None or _is_grade(value)):
-        return Score(False, f"scorer returned a Score whose value is {preview(value, 80)}")
-    return Score(
-        passed,
-        None if returned.reason is None else _storable_text(str(returned.reason)),
-        value=value,
-        expected=_storable(returned.expected),
-        actual=_storable(returned.actual),
-    )
-
-
-def _plain(value: Any) -> Any:
-    """NumPy's booleans and numbers as Python's."""
-    return value.item() if getattr(value, "shape", None) == () else value
-
-
-def _is_grade(value: Any) -> bool:
-    return is_number(value) and 0 <= value <= 1
-
-
-def _storable_text(text: str) -> str:
-    return printable(clip(text, _MOST_CHARACTERS))
-
-
-def _storable(value: Any) -> Any:
-    """A copy if it is short, plain JSON; else its preview."""
-    shown = preview(value, _MOST_CHARACTERS)
-    try:
-        copy = json.loads(shown)
-        json.dumps(copy, ensure_ascii=False).encode()
-    except ValueError:
-        return shown
-    return copy

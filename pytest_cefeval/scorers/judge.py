@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_cefeval.cases import Case
 from pytest_cefeval.config import JudgeConfig
-from pytest_cefeval.errors import InputError, Problems
+from pytest_cefeval.errors import InputError, Problems, describe_exception
 from pytest_cefeval.redaction import REDACTED, redact_json
 from pytest_cefeval.runner.run import CutShort
 from pytest_cefeval.runner.timeouts import TimedOut
@@ -56,6 +56,8 @@ _POOL_SIZE = 256
 
 
 class Judgement(NamedTuple):
+    """`passed` is None if the judge failed, and then `reason` says how."""
+
     passed: bool | None
     reason: str | None
     cost: float | None = None
@@ -103,6 +105,8 @@ class Judge:
             return _failed(f"no reply within {self._timeout_s:g} s")
         except CutShort:
             return _failed("the run was stopped while it was busy")
+        except Exception as error:  # such as a date among the params, which JSON cannot hold
+            return _failed(storable_reason(describe_exception(error)))
         cost = self._cost(lookup(_parsed(reply), "usage"))
         try:
             passed, reason = read_verdict(reply, graded)

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from pytest_cefeval.cases import Case
-from pytest_cefeval.config import Config, JudgeConfig, Project
+from pytest_cefeval.config import Config, JudgeConfig, Project, WorkflowConfig
 from pytest_cefeval.results.keys import RunId
 from pytest_cefeval.results.records import RunMetrics, RunRecord
 from pytest_cefeval.runner.run import Run
@@ -137,16 +137,16 @@ def test_a_fenced_verdict_after_thinking_and_after_a_busy_reply(judged):
     ],
     ids=["prose", "not-a-bool", "no-choice", "not-a-completion", "html", "401", "hangs-up"],
 )
-def test_a_judge_that_fails_gives_no_verdict_and_its_cost_still_counts(judged, step, cost):
+def test_a_judge_that_fails_is_a_fault_and_its_cost_still_counts(judged, step, cost):
     record, requests = judged(step, **PRICES)
-    assert record.scores[0].passed is record.passed is None
-    assert record.scores[0].reason.startswith("the judge failed: ")
+    assert (record.scores[0].passed, record.passed) == (None, False)
+    assert record.fault.startswith("the judge failed: ")
     assert (record.status, record.metrics.judge_cost, len(requests)) == ("completed", cost, 1)
 
 
 def test_a_slow_judge(judged):
     record, _ = judged(lambda request: time.sleep(2), timeout_ms=100)
-    assert record.scores[0].reason == "the judge failed: no reply within 0.1 s"
+    assert record.fault == "the judge failed: no reply within 0.1 s"
 
 
 def test_a_reason_is_storable_and_holds_no_key(judged):
@@ -171,8 +171,48 @@ def test_a_key_in_place_of_its_variable_is_not_repeated(tmp_path):
     assert KEY not in problem
 
 
-def test_a_rubric_with_no_judge_is_announced_and_gets_no_verdict():
+def test_a_rubric_with_no_judge_is_refused_unless_asked_for(tmp_path):
+    project = Project(tmp_path, Config())
+    [problem] = Grader.from_config(project, None, header_rubric="Kind.").problems([Case("b", {})])
+    assert "no judge is configured for the rubric of b" in problem
+    grader = Grader.from_config(project, None, no_judge=True)
+    assert grader.problems([CASE]) == []
     record = RunRecord(case_id="a", status="completed", output={})
-    Grader().grade(CASE, record, Run(RunId("a", 1)))
-    assert (record.passed, record.scores[0].reason) == (None, "no judge is configured")
-    assert "the rubric gets no verdict in a" in Grader().warnings([CASE])[0]
+    grader.grade(CASE, record, Run(RunId("a", 1)))
+    assert (record.passed, record.fault, record.scores[0].passed) == (None, None, None)
+
+
+def asked(requests):
+    return [request.json["messages"][0]["content"].rpartition("\n")[2] for request in requests]
+
+
+def test_the_rubric_is_the_cases_else_the_headers_else_the_workflows(tmp_path):
+    with serving(says({"pass": True})) as server:
+        workflows = {"w": WorkflowConfig(rubric="workflow")}
+        config = Config(judge=JudgeConfig(url=server.url, model="m"), workflows=workflows)
+        for own, header in [("own", "header"), (None, "header"), (None, None)]:
+            grader = Grader.from_config(Project(tmp_path, config), "w", header_rubric=header)
+            record = RunRecord(case_id="a", status="completed", output={})
+            grader.grade(Case("a", {}, rubric=own), record, Run(RunId("a", 1)))
+    assert asked(server.requests) == ["own", "header", "workflow"]
+
+
+def test_scoring_again_asks_only_for_the_criteria_that_lack_a_verdict(tmp_path):
+    case = Case("a", {}, rubric={"tone": "Warm.", "true": "True.", "short": "Short."})
+    record = RunRecord(case_id="a", status="completed", output={})
+    with serving(says({"pass": True}), says("Hm."), says({"pass": False})) as server:
+        grader = grader_for(server.url, tmp_path, **{"api-key-env": None})
+        grader.grade(case, record, Run(RunId("a", 1)))
+        assert [score.passed for score in record.scores] == [True, None, None]
+        assert record.fault == "the judge failed: its reply holds no verdict: Hm."
+        grader.grade(case, record, Run(RunId("a", 1)))
+    assert asked(server.requests) == ["Warm.", "True.", "True.", "Short."]
+    verdicts = {score.key: score.passed for score in record.scores}
+    assert verdicts == {"rubric.tone": True, "rubric.true": False, "rubric.short": False}
+    assert record.fault is None
+
+
+def test_a_resume_can_tell_that_the_params_or_the_workflows_rubric_changed(tmp_path):
+    graders = [grader_for("http://127.0.0.1", tmp_path, params={"seed": n}) for n in (1, 2)]
+    graders += [Grader(workflow_rubric=text) for text in ("Kind.", "Short.")]
+    assert len({tuple(grader.names) for grader in graders}) == 4

@@ -1,6 +1,8 @@
 import asyncio
+import math
 import sys
 import threading
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -8,16 +10,19 @@ import pytest
 from pytest_cefeval.cases import Case
 from pytest_cefeval.config import Project
 from pytest_cefeval.errors import InputError
+from pytest_cefeval.redaction import redact_record
 from pytest_cefeval.results.keys import RunId
 from pytest_cefeval.results.records import RunMetrics, RunRecord
-from pytest_cefeval.runner.run import Run
+from pytest_cefeval.results.traces import Message, ModelCall, Part
+from pytest_cefeval.runner.run import Parent, Run
 from pytest_cefeval.scorers.grader import Grader
 from pytest_cefeval.scoring.score import ASSERTION_SCORER, CUSTOM_SCORER, LIMIT_SCORER, Score
+from pytest_cefeval.targets.protocol import Unavailable
 
 
-def graded(grader, case=None, **fields):
+def graded(grader, case=None, run=None, **fields):
     record = RunRecord(case_id="a", **{"status": "completed", "output": {"n": [1]}, **fields})
-    grader.grade(case or Case("a", {"q": 1}, {"n": [1]}), record, Run(RunId("a", 1)))
+    grader.grade(case or Case("a", {"q": 1}, {"n": [1]}), record, run or Run(RunId("a", 1)))
     assert RunRecord.decode(record.encode()) == record
     return record
 
@@ -46,7 +51,7 @@ def test_with_nothing_judged_a_run_is_unscored_unless_it_failed():
 
 
 def test_a_run_that_timed_out_is_scored_on_its_limits_only():
-    grader = Grader({"maxDurationMs": 1}, scorers={"mine": lambda case, output: True})
+    grader = Grader(header_limits={"maxDurationMs": 1}, scorers={"mine": lambda case, output: True})
     record = graded(grader, status="timeout", output=None, metrics=RunMetrics(duration_ms=2))
     assert [(score.scorer, score.passed) for score in record.scores] == [(LIMIT_SCORER, False)]
 
@@ -70,6 +75,13 @@ def test_grading_again_keeps_only_assertions():
         (np.float32(0.25), False, 0.25),
         (Score(True, value=0.1, key="other", scorer=LIMIT_SCORER), True, 0.1),
         (Score(None, "does not apply"), None, None),
+        (None, None, None),
+        ({}, None, None),
+        (1.5, None, 1.5),
+        (-1, None, -1),
+        (Decimal("0.75"), True, 0.75),
+        (Score(None, value=0.1), None, 0.1),
+        (Score(False, value=7), False, 7),
     ],
 )
 def test_what_a_scorer_may_return(returned, passed, value):
@@ -83,12 +95,91 @@ def test_what_a_scorer_may_return(returned, passed, value):
 
 
 @pytest.mark.parametrize(
-    "junk", [None, "yes", 1.5, -1, float("nan"), [True], Score("no"), Score(True, value=7)], ids=str
+    "junk",
+    ["yes", float("nan"), -math.inf, [True], Score("no"), Score(True, value=math.inf)],
+    ids=str,
 )
 def test_junk_never_passes(junk):
     score = scored_by(lambda case, output: junk)
     assert score.passed is False
     assert score.reason.startswith("scorer returned ")
+
+
+def test_a_mapping_is_one_score_for_each_key():
+    returned = {"a": True, "b": 12, "c": None, "d": Score(False, "why"), "e": {"f": 1}}
+    scores = graded(Grader(scorers={"mine": lambda case, output: returned})).scores[1:]
+    assert [(score.key, score.passed, score.value) for score in scores] == [
+        ("mine.a", True, None),
+        ("mine.b", None, 12),
+        ("mine.c", None, None),
+        ("mine.d", False, None),
+        ("mine.e", False, None),
+    ]
+
+
+def run_that_called(*tools, step="call"):
+    run = Run(RunId("a", 1), Parent(params={"model": "small"}))
+    parts = [Part(type="tool_call", name=name, arguments={}) for name in tools]
+    run.trace.calls.append(ModelCall(step=step, output=[Message(role="assistant", parts=parts)]))
+    return run
+
+
+def test_a_third_parameter_gets_a_copy_of_the_run_unless_it_is_the_scorers_own():
+    seen = []
+
+    def third(case, output, anything):
+        seen.append((anything.tool_calls, anything.metrics.tokens, anything.params))
+        anything.trace.calls.clear()
+        anything.metrics.tokens = 0
+
+    scorers = {
+        "third": third,
+        "named": lambda case, output, scale=1, *, run=None: third(case, output, run),
+        "own": lambda case, output, threshold=0.5: seen.append(threshold),
+    }
+    graded(Grader(scorers=scorers), run=run_that_called("find"), metrics=RunMetrics(tokens=5))
+    shown = ([{"name": "find", "arguments": {}}], 5, {"model": "small"})
+    assert seen == [shown, shown, 0.5]
+
+
+def test_tools_are_judged_by_the_targets_calls_and_with_none_the_run_is_a_fault():
+    case = Case("a", {}, {"@tools": {"$not": {"$contains": {"name": "close"}}}})
+    for tools, passed in [((), True), (("find", "close"), False)]:
+        record = graded(Grader(), case, run_that_called(*tools))
+        assert (record.passed, record.fault) == (passed, None)
+    for run in (None, run_that_called(step="score")):
+        record = graded(Grader(), case, run)
+        assert (record.passed, record.scores[0].passed) == (False, None)
+        assert "its tool calls are unknown" in record.fault
+
+
+def test_a_scorer_whose_service_is_down_makes_a_fault():
+    def remote(case, output):
+        raise Unavailable("the index is down")
+
+    record = graded(Grader(scorers={"remote": remote}))
+    assert (record.passed, record.scores[1].passed) == (False, None)
+    assert record.fault == "remote: the index is down"
+
+
+def test_redaction_changes_no_verdict_when_a_stored_output_is_scored_again(monkeypatch):
+    monkeypatch.setenv("LEAKED_KEY", "leaked-0123456789")
+    case = Case("a", {}, {"reply": {"$not": {"$contains": "leaked-"}}, "n": 1})
+    scorers = {"tight": lambda case, output: "leaked-" not in output["reply"]}
+    first = graded(Grader(scorers=scorers), case, output={"reply": "leaked-0123456789", "n": 1})
+    assert [score.passed for score in first.scores] == [False, True, False]
+
+    def again(grader, case):
+        stored = redact_record(first)
+        grader.grade(case, stored, Run(RunId("a", 1)))
+        return [score.passed for score in stored.scores], stored.fault
+
+    assert again(Grader(), case) == ([False, True], None)
+    assert again(Grader(), Case("a", {}, {"n": 2})) == ([False], None)
+    verdicts, fault = again(Grader(), Case("a", {}, {"reply": {"$not": {"$regex": "leaked"}}}))
+    assert (verdicts, "so reply cannot be scored again" in fault) == ([None], True)
+    verdicts, fault = again(Grader(scorers=scorers), Case("a", {}))
+    assert (verdicts, "so tight cannot be scored again" in fault) == ([False], True)
 
 
 def test_whatever_a_score_holds_can_be_stored():
@@ -160,4 +251,4 @@ def test_every_bad_scorer_is_reported_at_once(sandbox, monkeypatch):
     gone, twice, narrow = raised.value.problems
     assert "pyproject.toml:2: cannot import 'own_scorers:gone'" in gone
     assert twice.endswith("two scorers are named 'tone'")
-    assert narrow.endswith("scorer 'narrow' must be a function of (case, output)")
+    assert "scorer 'narrow' must be a function of (case, output)" in narrow
