@@ -9,8 +9,13 @@ from typing import Any
 import click
 
 from pytest_cefeval.cli.cef_eval import require_experiment, run_keys
-from pytest_cefeval.cli.common import Invocation, command, dir_option, workflow_option
-from pytest_cefeval.cli.datasets import expect_option
+from pytest_cefeval.cli.common import (
+    Invocation,
+    command,
+    dir_option,
+    mapping_options,
+    workflow_option,
+)
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.flags import FLAGS, Flag
 
@@ -132,7 +137,7 @@ def upload(invocation: Invocation) -> None:
 @workflow_option
 @dir_option
 @click.option("--dataset", metavar="PATH", help="Today's cases, if not in the datasets folder.")
-@expect_option
+@mapping_options
 @click.option("--rejudge", is_flag=True, help="Ask the judge again about unchanged rubrics too.")
 @click.option("--concurrency", type=int, metavar="N", help="Runs scored at once.")
 @click.option("--experiment", metavar="ID", help="Create or resume this experiment.")
@@ -142,7 +147,7 @@ def rescore(
     workflow: str | None,
     folder: Path | None,
     dataset: str | None,
-    expect: tuple[str, ...],
+    mapping: dict[str, Any],
     rejudge: bool,
     concurrency: int | None,
     experiment: str | None,
@@ -158,9 +163,9 @@ def rescore(
     options = Options(
         workflow_id=workflow,
         datasets_folder=folder,
-        expect_columns=expect,
         concurrency=concurrency,
         experiment_id=experiment,
+        **mapping,
     )
     report = invocation.progress("rescoring")
     with invocation.running_project_code():

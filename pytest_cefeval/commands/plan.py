@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,13 +11,9 @@ from typing import TYPE_CHECKING, Any
 from pytest_cefeval.commands.baselines import check_baselines
 from pytest_cefeval.commands.dataset_eval import DatasetEval, run_ids_of
 from pytest_cefeval.commands.setting import Setting
-from pytest_cefeval.datasets.local import (
-    FILE_SUFFIXES,
-    LocalDataset,
-    dataset_name,
-    find_datasets,
-    load_dataset,
-)
+from pytest_cefeval.datasets.catalog import Catalog
+from pytest_cefeval.datasets.local import INLINE, AnyDataset, LocalDataset
+from pytest_cefeval.datasets.readers import suffix_of
 from pytest_cefeval.datasets.repository import StoredDataset, stored_datasets
 from pytest_cefeval.datasets.selection import Selection, reopen, select_cases
 from pytest_cefeval.errors import InputError, Problems
@@ -41,15 +37,18 @@ class Source:
 
     workflow_id: str
     name: str
-    # None if the dataset is only in the store.
+    # None if the dataset is only in the store, or was handed in from Python.
     path: Path | None
+    given: AnyDataset | None = field(default=None, compare=False)
 
 
 class Sources:
-    """From what the user typed to the dataset that it means. Reads no case."""
+    """From what the user typed to the dataset that it means. Only `read` reads its cases."""
 
     def __init__(self, setting: Setting) -> None:
-        self._setting, self._project = setting, setting.project
+        self._setting = setting
+        self._project = setting.project
+        self._catalog = Catalog(setting.project)
 
     @cached_property
     def folders(self) -> dict[str, Path]:
@@ -65,10 +64,14 @@ class Sources:
     @cached_property
     def local(self) -> list[Source]:
         return [
-            Source(workflow_id, name, path)
+            self._source(workflow_id, name, path)
             for workflow_id, folder in self.folders.items()
-            for name, path in find_datasets(folder).items()
+            for name, path in self._catalog.find(folder).items()
         ]
+
+    def _source(self, workflow_id: str, name: str, path: Path) -> Source:
+        owner = self._setting.options.workflow_id or self._catalog.workflow_of(path)
+        return Source(owner or workflow_id, name, path)
 
     @cached_property
     def _stored(self) -> list[Source]:
@@ -84,18 +87,21 @@ class Sources:
         raise InputError(f"there are no datasets in {self._places()}{self._migration_hint()}")
 
     def find(
-        self, typed: str | Path, workflow_id: str | None = None, *, ask_store: bool = True
+        self, typed: AnyDataset, workflow_id: str | None = None, *, ask_store: bool = True
     ) -> Source:
-        """By name, or else by path from the current folder or the project's."""
+        """By name, or else by path from the current folder or the project's; or rows."""
         if workflow_id is not None:
             self._project.workflow(workflow_id)
+        if not isinstance(typed, str | Path):
+            name = typed.name if isinstance(typed, LocalDataset) else INLINE
+            return self._only([Source(id, name, None, typed) for id in self.folders], workflow_id)
         if named := [source for source in self.local if source.name == typed]:
             return self._only(named, workflow_id)
         for path in (_absolute(Path(typed)), _absolute(self._project.root / typed)):
             # A bare name may also be a Python package's, as in `triage/`.
             if path.is_file() or (path / "cases").is_dir() or (path.is_dir() and "/" in str(typed)):
                 return self._at(path, workflow_id)
-        if isinstance(typed, Path) or "/" in typed or typed.lower().endswith(FILE_SUFFIXES):
+        if isinstance(typed, Path) or "/" in typed or suffix_of(typed):
             raise InputError(f"{typed}: no such dataset file or folder")
         stored = self._stored if ask_store else []
         if named := [source for source in stored if source.name == typed]:
@@ -109,10 +115,23 @@ class Sources:
             path = path.parent
         if listed := [source for source in self.local if source.path == path]:
             return self._only(listed, workflow_id)
-        name = dataset_name(path)
+        name = self._catalog.name_of(path)
         if problem := name_problem("dataset name", name):
             raise InputError(f"{path}: {problem}")
-        return self._only([Source(each, name, path) for each in self.folders], workflow_id)
+        return self._only([self._source(each, name, path) for each in self.folders], workflow_id)
+
+    def read(self, source: Source) -> LocalDataset | None:
+        """Its cases, under the options' mapping. None if it is only in the store."""
+        origin = source.given if source.path is None else source.path
+        if origin is None or isinstance(origin, LocalDataset):
+            return origin
+        options = self._setting.options
+        mapping = {
+            "expect_columns": options.expect_columns,
+            "input_columns": options.input_columns,
+            "column_names": options.column_names,
+        }
+        return self._catalog.load(origin, source.name, mapping, workflow_id=source.workflow_id)
 
     @staticmethod
     def _only(sources: list[Source], workflow_id: str | None) -> Source:
@@ -232,10 +251,7 @@ class Planner:
     def dataset(self, source: Source) -> DatasetPlan:
         """Reads the cases."""
         if source not in self._plans:
-            options, local = self.setting.options, None
-            if source.path:
-                columns = options.expect_columns
-                local = load_dataset(source.path, columns, workflow_id=source.workflow_id)
+            local = self.sources.read(source)
             selection = self._select(source, local)
             self._plans[source] = DatasetPlan(self.setting, source, local, selection)
         return self._plans[source]

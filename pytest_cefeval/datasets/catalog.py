@@ -1,7 +1,7 @@
 """A project's datasets by name: those in a datasets folder, and those that its config declares."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +49,7 @@ class Catalog:
 
     def load(
         self,
-        path: Path,
+        path: Path | Iterable[Any],
         name: str,
         mapping: Mapping[str, Sequence[str]],
         *,

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 QUIET = "-Wignore:Module already imported so cannot be rewritten; pytest_cefeval"
 # What a bare --cef-dataset stands for.
 ALL = "*"
-DATA_SUFFIXES = (".jsonl", ".csv", ".json", ".toml")
+# A file of these is a dataset in any project of ours. Other plugins collect JSON and YAML too.
+TABLE_SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".xlsx", ".parquet")
+SHARED_SUFFIXES = (".json", ".yaml", ".yml")
+_SAY_HOW_TO_RUN = ("cef_target", "cef_expect", "cef_input", "cef_columns")
 _TAKE_A_VALUE = {"--cef-dataset", *(f"--cef-{flag.name}" for flag in FLAGS if flag.metavar)}
 _COLLECT_IS_ON = re.compile(rb"\bcollect\s*=\s*true")
 _MARKED = re.compile(rb"\bcef_(?:dataset|suite|run|case)\b")
@@ -39,6 +42,14 @@ def host_of(config: pytest.Config) -> Host:
 def has_marked_tests(path: Path) -> bool:
     """Whether it is a Python file that mentions one of our marks or fixtures."""
     return path.suffix == ".py" and path.is_file() and bool(_MARKED.search(path.read_bytes()))
+
+
+def _suffix(path: Path) -> str:
+    return os.path.splitext(path.name.lower().removesuffix(".gz"))[1]
+
+
+def _is_item_file(path: Path) -> bool:
+    return path.suffix == ".py" or (path.suffix == ".json" and path.parent.name == "cases")
 
 
 def _is_elsewhere(path: Path, here: Path) -> bool:
@@ -72,7 +83,7 @@ class Arguments:
         self._folder = config.invocation_params.dir
         typed = config.option.cef_dataset or []
         # An IDE puts node ids after the user's own arguments, where a bare option swallows one.
-        swallowed = [each for each in typed if "::" in each or each.endswith((".py", ".json"))]
+        swallowed = [each for each in typed if "::" in each or _is_item_file(Path(each))]
         given = config.args if config.args_source is pytest.Config.ArgsSource.ARGS else []
         self.paths: list[str] = [*swallowed, *given]
         self.datasets: list[str] = [each for each in typed if each not in swallowed]
@@ -80,6 +91,7 @@ class Arguments:
         self.has_options = any(
             value is not None for key, value in vars(config.option).items() if key[:4] == "cef_"
         )
+        self._says_how_to_run = any(vars(config.option).get(key) for key in _SAY_HOW_TO_RUN)
         self.names_items = any("::" in each for each in self.paths)
         self.files = {self.path_of(each) for each in self.paths}
         self.test_files = {path for path in self.files if has_marked_tests(path)}
@@ -95,10 +107,18 @@ class Arguments:
         """The file or folder of a path argument or a node id."""
         return Path(os.path.normpath(self._folder / argument.partition("::")[0]))
 
+    def means_dataset(self, file: Path) -> bool:
+        """Whether a path argument is a dataset, even if the project does not list it as one."""
+        if _suffix(file) not in SHARED_SUFFIXES:
+            return _suffix(file) in TABLE_SUFFIXES
+        if self.datasets:
+            return file in map(self.path_of, self.datasets)
+        return self._says_how_to_run
+
     @staticmethod
     def _may_be_data(path: Path) -> bool:
         return (
-            path.suffix.lower() in DATA_SUFFIXES
+            _suffix(path) in (*TABLE_SUFFIXES, *SHARED_SUFFIXES, ".toml")
             or path.name == "cases"
             or (path / "cases").is_dir()
         )
