@@ -26,7 +26,7 @@ EARLY_SHARE = 0.8
 
 # The stake is split evenly among these bets, each a share of what could at worst be lost. Bold
 # ones win when few cases differ, and timid ones when many do.
-_BETS = (0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
+_BETS = (0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
 _HALVINGS = 32
 
 

@@ -38,7 +38,7 @@ __all__ = ["Stopper", "seeded_order", "why_not_stoppable"]
 # Runs in flight at the stop are paid for too, so how far they may be ahead of the evidence starts
 # small and grows with it.
 _FEWEST_AHEAD = 32
-_AHEAD_SHARE = 1 / 8
+_AHEAD_SHARE = 0.1
 
 # One case's runs, by experiment id.
 _Runs = Mapping[str, Sequence[RunRecord]]

@@ -98,7 +98,7 @@ def close_experiment(
             meta = read_meta(store, scope_of(meta), meta.id) or meta
             meta.stopping = stopping
             meta.attempt = last_attempt(store, meta)
-            results = _finished(read_results(store, meta, known), unfinished, fully_scored)
+            results = finished(read_results(store, meta, known), unfinished, fully_scored)
             seen = len(results.runs) + len(results.unreadable)
             baseline = complete(results)
             if metrics:
@@ -113,7 +113,7 @@ def close_experiment(
     except StoreError as error:
         if published is None:
             at_hand = Results(meta, sorted(known.values(), key=run_order))
-            results = _finished(at_hand, unfinished, fully_scored)
+            results = finished(at_hand, unfinished, fully_scored)
             published = render(results, complete(results))
         published.error = str(error)
         return published
@@ -123,7 +123,8 @@ def count_runs(store: EvalStore, meta: Experiment) -> int:
     return sum(key.endswith(".json") for key in store.list(experiment_prefix(meta) + "runs/"))
 
 
-def _finished(results: Results, unfinished: str, fully_scored: bool) -> Results:
+def finished(results: Results, unfinished: str, fully_scored: bool = True) -> Results:
+    """With its final status: completed, settled, or else `unfinished`."""
     meta = results.meta
     is_whole = len(results.runs) >= (meta.planned_runs or 0) and not results.unreadable
     fully_scored = fully_scored and all(run.fault != NOT_SCORED for run in results.runs)

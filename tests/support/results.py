@@ -127,3 +127,14 @@ def hostile_suite(experiment_id="exp"):
 
 def reports(results, baseline=None):
     return render_reports(results, baseline, baseline and compare_results(baseline, results))
+
+
+def equal_workflows(chance, cases, numbers):
+    """Two experiments of one workflow, with a verdict and that many numeric scores in each run."""
+    ease = [chance.random() for _ in range(cases)]
+
+    def one(at):
+        scores = [Score(key=f"n{n}", value=chance.gauss(ease[at], 0.3)) for n in range(numbers)]
+        return run(f"c{at}", chance.random() < ease[at], *scores)
+
+    return [experiment(map(one, range(cases)), name) for name in ("old", "new")]
