@@ -102,9 +102,9 @@ def _label(expected: Any) -> str | None:
         either = expected.get("$oneOf")
         # A CSV cell that spells a number or a boolean expects either form.
         if type(either) is list and len(either) == 2 and type(either[1]) in (int, bool):
-            spelled = preview(either[1])
+            spelled = str(either[1]).lower()
             return spelled if str(either[0]).lower() == spelled else None
         expected = expected.get("$eq")
     if type(expected) is str:
         return expected
-    return preview(expected) if type(expected) in (int, bool) else None
+    return str(expected).lower() if type(expected) in (int, bool) else None

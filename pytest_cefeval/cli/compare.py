@@ -96,9 +96,12 @@ def report(
 ) -> None:
     """Rebuild an experiment's reports from the store."""
     from pytest_cefeval.commands.publish import publish, write_copies
+    from pytest_cefeval.commands.recover import recover_meta
     from pytest_cefeval.results.keys import experiment_prefix
 
     finder = finder_for(call, **where)
+    if recovered := recover_meta(call.opened, experiment, finder.scope()):
+        call.warn(recovered)
     results = finder.results(finder.meta(experiment))
     for message in results.unreadable:
         call.warn(message)

@@ -84,6 +84,8 @@ def close_experiment(
 ) -> Published:
     """Write the reports, then the meta. `complete` adds the cases and returns the baseline.
 
+    `meta.stopping` replaces the stored one. With `metrics` None, the stored figures are kept.
+
     Shards may close at the same moment, so each looks again after writing, and does it all over
     if another has moved on meanwhile: the last word is then always the whole one.
     """
@@ -101,8 +103,8 @@ def close_experiment(
             results = finished(read_results(store, meta, known), unfinished, fully_scored)
             seen = len(results.runs) + len(results.unreadable)
             baseline = complete(results)
-            if metrics:
-                meta.summary = measure(store, results, metrics)
+            if metrics is not None:
+                meta.summary = measure(store, results, metrics) if metrics else None
             published = render(results, baseline)
             _write_reports(store, published)
             store.put(prefix + "meta.json", encode_meta(meta))

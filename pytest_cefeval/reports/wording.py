@@ -286,7 +286,10 @@ def facts(meta: Experiment, summary: Summary) -> list[Fact]:
     listed = _scores(meta, summary) + _repeats(summary) + _problems(summary, is_suite)
     listed += [
         Fact(
-            one_line(name, 60), "none" if value is None else f"{value:,.4g}", "your metric", runs={}
+            one_line(name, 60),
+            "none" if value is None else figures.score(value, True),
+            "your metric",
+            runs={},
         )
         for name, value in summary.metrics.items()
     ]

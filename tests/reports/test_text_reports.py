@@ -8,11 +8,17 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 
-from pytest_cefeval.analysis.comparison import compare_results
+from pytest_cefeval.analysis.comparison import compare_results, compare_series
+from pytest_cefeval.analysis.ranking import rank
 from pytest_cefeval.cases import Case
 from pytest_cefeval.reports import figures
-from pytest_cefeval.reports.markdown import add_to_step_summary
-from pytest_cefeval.reports.terminal import closing_summary, describe_miss
+from pytest_cefeval.reports.markdown import add_to_step_summary, leaderboard_markdown
+from pytest_cefeval.reports.terminal import (
+    closing_summary,
+    comparison_lines,
+    describe_miss,
+    leaderboard_lines,
+)
 from pytest_cefeval.results.brief import brief
 from pytest_cefeval.scoring.fields import score_fields
 from pytest_cefeval.scoring.score import LIMIT_SCORER, Score
@@ -23,6 +29,7 @@ from tests.support.results import (
     field,
     hostile_dataset,
     hostile_suite,
+    number,
     reports,
     run,
     scored,
@@ -136,10 +143,13 @@ def test_nothing_steers_a_terminal(make):
 
 @hostile
 def test_markdown_holds_no_markup_of_the_users(make):
-    text = reports(make(), make("old"))["report.md"].decode()
+    assert_inert(reports(make(), make("old"))["report.md"].decode())
+
+
+def assert_inert(text):
     tokens = MarkdownIt("commonmark").enable("table").parse(text)
     spans = [child for token in tokens for child in token.children or ()]
-    assert {each.type for each in spans} == {"text", "code_inline", "strong_open", "strong_close"}
+    assert {each.type for each in spans} <= {"text", "code_inline", "strong_open", "strong_close"}
     assert not any(token.type in ("html_block", "fence") for token in tokens)
     prose = "".join(each.content for each in spans if each.type == "text")
     assert "@someone" not in prose
@@ -214,3 +224,129 @@ def test_an_experiment_with_no_runs_has_every_report(kind):
     empty = experiment([], kind=kind, status="interrupted")
     assert b"nothing was compared" in reports(empty, empty)["report.html"]
     assert "This experiment is interrupted: it has 0 runs." in summary_lines(empty)
+
+
+def every_text_report(results, baseline=None):
+    files = reports(results, baseline)
+    texts = [files[name].decode() for name in ("report.md", "junit.xml")]
+    return ["\n".join(summary_lines(results, baseline)), *texts]
+
+
+@pytest.mark.parametrize(
+    ("meta", "said"),
+    [
+        ({"mixed": True}, "mix more than one version"),
+        ({"no_judge": True}, "ran with no judge"),
+        ({"reused_from": "exp-0"}, "model calls from exp-0"),
+        ({"note": "shorter prompt"}, "Note: shorter prompt"),
+        ({"settings": {"sandbox": False}}, "no sandbox"),
+    ],
+)
+def test_every_report_says_how_the_experiment_ran(meta, said):
+    assert all(said in text for text in every_text_report(verdicts("pf", **meta)))
+    assert not any(said in text for text in every_text_report(verdicts("pf")))
+
+
+def test_faults_stand_apart_in_every_report():
+    results = verdicts("x" * 8 + "f")
+    assert all("8 of 9 runs could not be measured" in text for text in every_text_report(results))
+    lines = summary_lines(results, verdicts("p" * 9, "old"))
+    assert {"errors 0", "the judge said 401 8", "misses (1) why", "faults (8) why"} <= set(lines)
+    assert any(line.startswith("That does not hold with the 8 faults") for line in lines)
+    first = csv_rows(results)[0]
+    assert (first["pass"], first["fault"]) == ("false", "the judge said 401")
+
+
+def test_a_number_that_fell_leads_the_verdict_and_is_in_the_csv():
+    def side(name, value):
+        cases = [Case(f"c{at}", at, tags=["a", "b"]) for at in range(40)]
+        scores = [number("similarity", value), number("length", 12)]
+        return experiment([run(case.id, *scores) for case in cases], name, cases)
+
+    new = side("new", 0.55)
+    lines = summary_lines(new, side("old", 0.95))
+    after_title = lines[lines.index("Worse than the baseline: new against old") + 1]
+    assert after_title.startswith("The mean similarity went from 0.950 to 0.550 on 40 shared cases")
+    assert not any("No case changed" in line or "same pass rate" in line for line in lines)
+    rows = csv_rows(new)
+    assert [row["caseId"] for row in rows[:3]] == ["c0", "c1", "c2"]
+    assert list(rows[0].items())[-4:] == [
+        ("tags", "a, b"),
+        ("score.similarity", "true"),
+        ("value.length", "12"),
+        ("value.similarity", "0.55"),
+    ]
+
+
+def test_a_composite_that_moved_is_not_called_unchanged():
+    def suite(name, score):
+        solved = field("composite", True, value=score)
+        return experiment([cell(f"f{at}", "a/m", score, solved) for at in range(3)], name)
+
+    text = "\n".join(summary_lines(suite("new", 0.45), suite("old", 0.6)))
+    assert "Composite went from 0.600 to 0.450 on 3 shared fixtures" in text
+    assert "same pass rate" not in text
+
+
+def test_nothing_is_called_passed_that_nothing_judged():
+    suite = experiment([cell("f", "a/m", 0), cell("g", "a/m", 0, status="failed")])
+    for results in (suite, verdicts("uue")):
+        text = "\n".join(summary_lines(results)).replace("neither passed nor failed", "")
+        assert "unscored" in text
+        assert "passed" not in text
+
+
+def test_each_cell_is_in_one_column_of_the_leaderboard():
+    runs = [cell(name, "a/m", 0, field("solved", False)) for name in "fgh"]
+    lines = summary_lines(experiment([*runs, cell("i", "a/m", 0, status="timeout")]))
+    at = lines.index(next(line for line in lines if line.startswith("rank ")))
+    assert " runs missed errors " in lines[at]
+    assert " 4 3 1 " in lines[at + 1]
+
+
+def test_a_trend_that_came_back_is_not_headlined_as_no_change():
+    series = [
+        verdicts("p" * n + "f" * (42 - n), name) for name, n in [("a", 28), ("b", 37), ("c", 28)]
+    ]
+    title, first, *rest = (line.text.strip() for line in comparison_lines(compare_series(series)))
+    assert title == "Up and down: c against a"
+    assert (
+        first == "Over 3 experiments accuracy was 66.7%, 88.1%, 66.7%: 1 step better, 1 step worse."
+    )
+    assert not any("No case changed" in line for line in rest)
+
+
+def test_misses_are_in_natural_order_and_show_the_input_behind_a_hash():
+    ids = ["case-19", "case-2", "case-abcdef012345"]
+    cases = [Case(each, {"text": "lost card"}) for each in ids]
+    runs = [run(each, False, repeat=n) for each in ids for n in (1, 2)]
+    lines = summary_lines(experiment(runs, cases=cases))
+    at = lines.index("misses (6 runs of 3 cases) input why")
+    assert [line.split(" label")[0] for line in lines[at + 1 : at + 4]] == [
+        "case-2 (2 runs)",
+        "case-19 (2 runs)",
+        'case-abcdef012345 (2 runs) "lost card"',
+    ]
+
+
+def test_rows_that_say_nothing_are_left_out():
+    old, new = (experiment([run("a", True, ms=ms)], str(ms)) for ms in (0.003, 0.005))
+    text = "\n".join(summary_lines(new, old))
+    assert [word for word in ("breaches", "faults", "tokens", "+67%", "paid") if word in text] == []
+
+
+def test_what_was_paid_is_shown_where_it_is_not_the_cost():
+    runs = [run("a", True, cost=1, judge_cost=0.5)]
+    results = experiment(runs, superseded=[run("a", cost=2)])
+    assert results.meta.summary.model_dump(mode="json")["paidCost"] == 3.5
+    assert "paid $3.50 all that this experiment really spent" in summary_lines(results)
+
+
+def test_a_leaderboard_holds_no_markup_of_the_users():
+    rivals = [hostile_dataset(name) for name in ("old", "new")]
+    for at, each in enumerate(rivals):
+        each.meta.params = {HOSTILE[:50]: f"{at}{HOSTILE}"}
+        each.meta.note = HOSTILE
+    board = rank(rivals)
+    assert_inert(leaderboard_markdown(rivals, board).decode())
+    assert not any(CONTROLS.search(line.text) for line in leaderboard_lines(rivals, board))

@@ -1,0 +1,55 @@
+"""`cefeval compare` on rivals, and its thresholds."""
+
+import pytest
+
+from pytest_cefeval.results.repository import encode_export
+from tests.support.results import cell, experiment, number, run, verdicts
+
+
+@pytest.fixture
+def exported(sandbox):
+    def write(*experiments):
+        for each in experiments:
+            sandbox.write(f"{each.meta.id}.json", encode_export(each))
+        return [f"{each.meta.id}.json" for each in experiments]
+
+    return write
+
+
+def test_variants_get_a_leaderboard_that_leads_with_the_best(sandbox, exported):
+    passes = {"small": 10, "large": 28, "medium": 25}
+    files = exported(
+        *(
+            verdicts("p" * n + "f" * (30 - n), name, params={"m": name})
+            for name, n in passes.items()
+        )
+    )
+    ran = sandbox.cefeval("compare", *files, "--markdown", "out.md", "--html", "out.html").expect()
+    for text in (ran.out, (sandbox.root / "out.md").read_text()):
+        assert "Best: m=large, with accuracy 93.3%. Not shown to be worse: m=medium." in text
+        assert "Over 3 experiments" not in text
+    data = sandbox.cefeval("compare", *files, "--json").json()
+    assert [(row["experiment"], row["verdict"]) for row in data["leaderboard"]] == [
+        ("large", None),
+        ("medium", "inconclusive"),
+        ("small", "worse"),
+    ]
+    history = sandbox.cefeval("compare", *files, "--trend", "--json").json()
+    assert ("leaderboard" in history, len(history["trend"])) == (False, 3)
+
+
+def test_suites_with_different_contestants_are_ranked(sandbox, exported):
+    suites = [
+        experiment([cell(f"f{at}", name, score) for at in range(6)], name)
+        for name, score in [("codex", 1), ("claude", 0)]
+    ]
+    out = sandbox.cefeval("compare", *exported(*suites)).expect().out
+    assert "Best: codex (low), with composite 1.000. Every other is shown to be worse." in out
+    assert "nothing was compared" not in out
+
+
+def test_thresholds_by_key(sandbox, exported):
+    (file,) = exported(experiment([run("a", number("tone", 0.6), number("length", 120))]))
+    gates = ["--fail-under", "1", "--fail-under", "length=100", "--fail-under", "tone=0.7"]
+    failed = sandbox.cefeval("compare", file, *gates, "--json").expect(1).json()["failedGates"]
+    assert failed == ["fail-under: tickets: tone 0.600 is under 0.7"]
