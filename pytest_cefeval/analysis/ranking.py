@@ -145,10 +145,6 @@ def variant_name(params: Mapping[str, Any]) -> str:
     )
 
 
-def params_of(meta: Experiment) -> dict[str, Any]:
-    return getattr(meta, "params", None) or {}
-
-
 def are_rivals(experiments: Sequence[Results]) -> bool:
     """Whether they are different things to choose among, and not one thing's history."""
     identities: list[object] = []
@@ -157,8 +153,7 @@ def are_rivals(experiments: Sequence[Results]) -> bool:
         if each.is_suite:
             identities += {contestant_of(run) for run in each.runs}
         else:
-            params = variant_name(dict(sorted(params_of(meta).items())))
-            identities.append((meta.workflow_id, meta.subject, params))
+            identities.append((meta.workflow_id, meta.subject, meta.identity.params))
     return len(experiments) > 1 and len(set(identities)) == len(identities) > 1
 
 
@@ -210,7 +205,7 @@ def rank(experiments: Sequence[Results]) -> Leaderboard:
 def _variants(experiments: Sequence[Results]) -> Iterator[_Rival]:
     """Each is named by the first of these that tells them all apart."""
     namings: list[Callable[[Experiment], str | None]] = [
-        lambda meta: variant_name(params_of(meta)),
+        lambda meta: variant_name(meta.params),
         lambda meta: meta.subject,
         lambda meta: meta.workflow_id,
         lambda meta: meta.workflow_version,
@@ -269,7 +264,7 @@ class _Entry:
         self.standing = Standing(
             name=rival.name,
             experiment=meta.id,
-            params=setup or params_of(meta),
+            params=setup or meta.params,
             contestant=contestant_of(runs[0]) if rival.results.is_suite else None,
             score=score,
             interval=interval,

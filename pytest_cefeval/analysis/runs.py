@@ -1,5 +1,6 @@
 """What each run counts as. Every count and mean in a report is made of these."""
 
+import dataclasses
 import math
 import re
 from collections import Counter, defaultdict
@@ -212,8 +213,11 @@ class Scoresheet:
 def _own_scores(run: RunRecord) -> list[Score]:
     scores = [score for score in run.scores if score.scorer != LIMIT_SCORER]
     value = run.cell and run.cell.get("composite")
-    if isinstance(value, int | float) and not any(
-        (s.scorer, s.key) == COMPOSITE and s.value is not None for s in scores
-    ):
-        scores.append(Score(value=value, scorer=FIELD_SCORER, key="composite"))
-    return scores
+    if not isinstance(value, int | float):
+        return scores
+    # Cells that an earlier release stored have their composite in their row only.
+    judged = next((s for s in scores if (s.scorer, s.key) == COMPOSITE), None)
+    composite = dataclasses.replace(
+        judged or Score(scorer=FIELD_SCORER, key="composite"), value=value
+    )
+    return [*(score for score in scores if score is not judged), composite]

@@ -58,6 +58,8 @@ def compare_experiments(
 
 @dataclass
 class Finder:
+    """Looks experiments up in one store, by the names that users give them."""
+
     opened: OpenedStore
     # A workflow or a task, and a dataset or a suite: what to look in, and what `latest` is of.
     owner: str | None = None

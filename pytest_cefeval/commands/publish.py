@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_cefeval.analysis.comparison import Comparison, compare_results
-from pytest_cefeval.analysis.ranking import Leaderboard, params_of, rank
+from pytest_cefeval.analysis.ranking import Leaderboard, rank
 from pytest_cefeval.analysis.sequential import SETTLED, stopping_of
 from pytest_cefeval.analysis.summary import summarize
 from pytest_cefeval.clock import timestamp
@@ -31,6 +31,7 @@ from pytest_cefeval.store.spool import SpooledStore
 def render_reports(
     results: Results, baseline: Results | None, comparison: Comparison | None
 ) -> dict[str, bytes]:
+    """Every report of one experiment, by its file name."""
     # First, since making it takes the most memory.
     page = experiment_page(results, baseline, comparison)
     junit = render_junit(results)
@@ -45,6 +46,8 @@ def render_reports(
 
 @dataclass
 class Published:
+    """An experiment with its summary, its verdict and its reports."""
+
     results: Results
     comparison: Comparison | None
     files: dict[str, bytes]
@@ -53,6 +56,7 @@ class Published:
 
 
 def render(results: Results, baseline: Results | None) -> Published:
+    """Summarise, compare and draw, and write nothing."""
     results.meta.summary = summarize(results)
     results.meta.compared_with = baseline.meta.id if baseline else None
     comparison = compare_results(baseline, results) if baseline else None
@@ -122,6 +126,7 @@ def close_experiment(
 
 
 def count_runs(store: EvalStore, meta: Experiment) -> int:
+    """How many run records the store has."""
     return sum(key.endswith(".json") for key in store.list(experiment_prefix(meta) + "runs/"))
 
 
@@ -153,7 +158,7 @@ def leaderboards(published: Sequence[Published]) -> list[Ranked]:
     grids: dict[object, list[Results]] = {}
     for each in published:
         meta = each.results.meta
-        if params_of(meta):
+        if meta.params:
             grids.setdefault((scope_of(meta), meta.dataset, meta.subject), []).append(each.results)
     return [Ranked(variants, rank(variants)) for variants in grids.values() if len(variants) > 1]
 
@@ -216,6 +221,8 @@ def write_files(copies: Mapping[Path, bytes]) -> None:
 
 @dataclass
 class Uploaded:
+    """What `cefeval upload` delivered."""
+
     files: int
     experiments: list[Experiment]
     # What waits in this project for other stores.

@@ -6,7 +6,6 @@ import math
 
 from markupsafe import escape
 
-from pytest_cefeval.analysis.ranking import params_of
 from pytest_cefeval.analysis.runs import cell_composite, is_measured, outcome
 from pytest_cefeval.analysis.statistics import total
 from pytest_cefeval.analysis.summary import summary_of
@@ -92,7 +91,7 @@ def _summary_properties(results: Results) -> str:
         "faults": summary.faults,
         "cost": summary.total_cost,
         "paidCost": summary.paid_cost,
-        **{f"param.{key}": value for key, value in params_of(meta).items()},
+        **{f"param.{key}": value for key, value in meta.params.items()},
         **{f"mean.{key}": field.mean for key, field in summary.fields.items()},
         **{f"metric.{key}": value for key, value in summary.metrics.items()},
         **{f"alert.{at}": line.text for at, line in enumerate(alerts(results), 1)},

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pytest_cefeval.analysis.comparison import Change, Comparison
 from pytest_cefeval.analysis.difference import Difference
 from pytest_cefeval.analysis.leaderboard import Standing
-from pytest_cefeval.analysis.ranking import params_of, variant_name
+from pytest_cefeval.analysis.ranking import variant_name
 from pytest_cefeval.analysis.runs import by_case, natural, state
 from pytest_cefeval.analysis.sequential import SETTLED, Verdict
 from pytest_cefeval.analysis.statistics import NEGLIGIBLE, Interval
@@ -387,7 +387,7 @@ def experiments_table(metas: Sequence[Experiment], baseline_ids: Sequence[str] =
     for meta in metas:
         summary = meta.summary or Summary()
         _, numeric, score, interval = headline(meta, summary)
-        version = [meta.subject or meta.workflow_version, variant_name(params_of(meta))]
+        version = [meta.subject or meta.workflow_version, variant_name(meta.params)]
         is_done = meta.status in ("completed", SETTLED)
         rows.append(
             row(

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from pytest_cefeval.analysis.comparison import Comparison
 from pytest_cefeval.analysis.difference import Difference
-from pytest_cefeval.analysis.ranking import params_of, variant_name
+from pytest_cefeval.analysis.ranking import variant_name
 from pytest_cefeval.analysis.sequential import SETTLED
 from pytest_cefeval.analysis.summary import has_verdicts, headline, summary_of
 from pytest_cefeval.names import counted, some_of
@@ -55,7 +55,7 @@ def what_ran(meta: Experiment) -> str:
     """`triage v3 on support 1.4.0 (model=small)`."""
     dataset = meta.dataset + (f" v{meta.dataset_version}" if meta.dataset_version else "")
     subject = meta.subject or " ".join(filter(None, [meta.workflow_id, meta.workflow_version]))
-    variant = f" ({variant_name(params_of(meta))})" if params_of(meta) else ""
+    variant = f" ({variant_name(meta.params)})" if meta.params else ""
     return one_line(f"{dataset} on {subject}{variant}", 400)
 
 

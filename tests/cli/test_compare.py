@@ -1,5 +1,7 @@
 """`cefeval compare` on rivals, and its thresholds."""
 
+import json
+
 import pytest
 
 from pytest_cefeval.results.repository import encode_export
@@ -51,5 +53,7 @@ def test_suites_with_different_contestants_are_ranked(sandbox, exported):
 def test_thresholds_by_key(sandbox, exported):
     (file,) = exported(experiment([run("a", number("tone", 0.6), number("length", 120))]))
     gates = ["--fail-under", "1", "--fail-under", "length=100", "--fail-under", "tone=0.7"]
-    failed = sandbox.cefeval("compare", file, *gates, "--json").expect(1).json()["failedGates"]
+    failed = json.loads(sandbox.cefeval("compare", file, *gates, "--json").expect(1).out)[
+        "failedGates"
+    ]
     assert failed == ["fail-under: tickets: tone 0.600 is under 0.7"]
