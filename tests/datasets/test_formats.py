@@ -1,5 +1,6 @@
 """Every format goes through one mapping."""
 
+import contextlib
 import datetime
 import gzip
 import json
@@ -10,9 +11,12 @@ import numpy
 import openpyxl
 import pandas
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from pytest_cefeval.cases import Case
 from pytest_cefeval.datasets import rows as limits
+from pytest_cefeval.datasets.content import decode_case
 from pytest_cefeval.datasets.local import load_dataset
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.scoring.fields import score_fields
@@ -250,3 +254,34 @@ def test_a_missing_extra_gives_its_install_command(sandbox, monkeypatch, suffix,
     assert (
         f"pip install 'pytest-cefeval[{suffix}]'" in problems(sandbox.write(f"d.{suffix}", b""))[0]
     )
+
+
+PIECES = [*',;\t"\n\n{}[]:-&*#', " ", "sep=", "id", "input", "input.a", "expected", "expected.a"]
+PIECES += ["tags", "rubric", "metadata", "limits", "a", "a.b", "1", "$file", "- ", ": ", "\0", "é"]
+VALUES = st.recursive(
+    st.none() | st.integers(0, 2) | st.sampled_from(PIECES),
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(PIECES), inner, max_size=3)
+    ),
+    max_leaves=6,
+)
+OPTIONS = st.lists(st.sampled_from(["a", "input", "x=a", "=", "a.b=id"]), max_size=1)
+
+
+@settings(
+    max_examples=4000, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+@given(
+    text=st.lists(st.sampled_from(PIECES), max_size=16).map("".join),
+    rows=st.lists(st.dictionaries(st.sampled_from(PIECES[-19:]), VALUES, max_size=4), max_size=3),
+    options=st.tuples(OPTIONS, OPTIONS, OPTIONS),
+)
+def test_no_input_crashes_a_reader(tmp_path, text, rows, options):
+    paths = [tmp_path / f"d.{suffix}" for suffix in ("csv", "tsv", "yaml", "json")]
+    for path in paths:
+        path.write_text(text)
+    expect, inputs, columns = options
+    for source in (*paths, rows):
+        with contextlib.suppress(InputError):
+            local = load_dataset(source, expect, input_columns=inputs, column_names=columns)
+            assert local.cases == [decode_case(*each) for each in local.encoded.items()]
