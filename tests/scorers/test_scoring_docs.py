@@ -1,7 +1,12 @@
 """Every code block of the pages on scoring, scorers and HTTP targets."""
 
+import json
+
+from pytest_cefeval.scoring.explain import explain_misses
+from pytest_cefeval.scoring.fields import score_fields
 from tests.support.docs import run_page
 from tests.support.http_server import reply, serving
+from tests.support.tools import REPO
 
 
 def test_scoring(sandbox):
@@ -10,6 +15,13 @@ def test_scoring(sandbox):
     sandbox.write("app.py", f"run = lambda input: {output | {'reply': {'language': 'en'}}}")
     finished = sandbox.pytest("--cef-dataset=triage", "--cef-target=app:run").expect()
     assert 'confidence: expected ">= 0.8", got 0.41 (not >= 0.8)' in finished.out
+    case = json.loads((sandbox.root / "datasets/agent/cases/small-refund.json").read_text())
+    calls = [
+        {"name": "find_order", "arguments": {"id": 17}},
+        {"name": "refund", "arguments": {"amount": 80}},
+    ]
+    lines = explain_misses(score_fields(case["expected"], {}, tool_calls=calls))
+    assert "\n".join(["```text", *lines, "```"]) in (REPO / "docs/scoring.md").read_text()
 
 
 def test_scorers(sandbox):
@@ -24,6 +36,8 @@ def test_scorers(sandbox):
     assert [(score["key"], score["pass"]) for score in record["scores"]] == [
         ("uses_name", True),
         ("brief", True),
+        ("effort.quick", True),
+        ("effort.speed", None),
         ("rubric", True),
     ]
     assert (record["metrics"]["judgeCost"], len(judge.requests)) == (0.001, 1)
