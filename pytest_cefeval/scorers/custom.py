@@ -21,8 +21,6 @@ from pytest_cefeval.targets.protocol import Unavailable
 # A function of (case, output) or of (case, output, run).
 Scorer = Callable[..., Any]
 
-RAISED = "scorer raised"
-
 
 @dataclass(frozen=True)
 class ScoredRun:
@@ -112,7 +110,7 @@ def run_scorers(
             if isinstance(error, CutShort) or (isinstance(error, KeyboardInterrupt) and run.inline):
                 raise
             is_declared = isinstance(error, Unavailable)
-            said = str(error) if is_declared else f"{RAISED} {describe_exception(error)}"
+            said = str(error) if is_declared else f"scorer raised {describe_exception(error)}"
             reason = storable_reason(said)
             if is_declared or is_out_of_files(error) or run.cancelled.is_set():
                 record.fault = record.fault or f"{name}: {reason}"

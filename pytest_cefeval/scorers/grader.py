@@ -13,7 +13,7 @@ from pytest_cefeval.names import some_of
 from pytest_cefeval.redaction import REDACTED
 from pytest_cefeval.results.records import RunRecord
 from pytest_cefeval.runner.run import Run
-from pytest_cefeval.scorers.custom import RAISED, Scorer, load_scorers, run_scorers
+from pytest_cefeval.scorers.custom import Scorer, load_scorers, run_scorers
 from pytest_cefeval.scoring.expectations import is_about_tools
 from pytest_cefeval.scoring.fields import NO_TRACE, score_fields
 from pytest_cefeval.scoring.result_fields import ResultFields, check_result_compatibility
@@ -22,6 +22,7 @@ from pytest_cefeval.scoring.score import (
     FIELD_SCORER,
     JUDGE_SCORER,
     Score,
+    is_scorer_failure,
     score_limits,
     verdict,
 )
@@ -201,7 +202,7 @@ def _despite_redaction(score: Score, record: RunRecord) -> Score:
         if earlier:
             return earlier
         score.passed = score.reason = None
-    elif earlier and earlier.passed != score.passed and RAISED not in (earlier.reason or ""):
+    elif earlier and earlier.passed != score.passed and not is_scorer_failure(earlier):
         # There is no telling whether the scorer has changed, or misses the secret.
         score = earlier
     else:

@@ -20,6 +20,7 @@ Path = tuple[str | int, ...]
 
 
 def differences(expected: Any, actual: Any) -> list[str]:
+    """A line for each of the first few places where a large value misses its expectation."""
     if problem(expected):
         return []
     lines = list(islice(_walk((), expected, actual, literal=False), _MOST_LINES + 1))
@@ -29,7 +30,8 @@ def differences(expected: Any, actual: Any) -> list[str]:
 def _walk(path: Path, expected: Any, actual: Any, *, literal: bool) -> Iterator[str]:
     """Subsets and matchers are ours to follow: deepdiff would report them as differences."""
     if not literal and isinstance(expected, dict) and list(expected) == ["$eq"]:
-        expected, literal = expected["$eq"], True
+        expected = expected["$eq"]
+        literal = True
     is_object = isinstance(expected, dict) and (literal or not is_matcher(expected))
     if is_object and isinstance(actual, dict):
         for key in {**expected, **actual} if literal else expected:
@@ -53,7 +55,8 @@ def _added_and_removed(
     path: Path, expected: list[Any], actual: list[Any], *, literal: bool
 ) -> Iterator[str]:
     """Arrays of unequal length, aligned so that one insertion is one line."""
-    start, shorter = 0, min(len(expected), len(actual))
+    start = 0
+    shorter = min(len(expected), len(actual))
     while start < shorter and _meets(expected[start], actual[start], literal=literal):
         start += 1
     end = 0

@@ -118,6 +118,8 @@ def _types_of(values: list[Any]) -> set[str] | None:
 
 @dataclass(frozen=True)
 class ResultCompatibility:
+    """How a dataset's expected fields differ from those that a version declares."""
+
     # Expected field -> the ids of the cases that expect it.
     missing: dict[str, list[str]]
     type_changed: dict[str, list[str]]

@@ -11,6 +11,7 @@ LIMIT_SCORER = "eval/limit@1"
 CUSTOM_SCORER = "eval/custom@1"
 ASSERTION_SCORER = "eval/assert@1"
 JUDGE_SCORER = "eval/judge@1"
+_SCORER_FAILURES = ("scorer raised ", "scorer timed out ", "scorer returned ")
 # The key of a cell's weighted grade.
 COMPOSITE = "composite"
 
@@ -37,6 +38,12 @@ def set_value(scores: list[Score], key: str, value: Any) -> None:
     if score is None:
         scores.append(score := Score(scorer=FIELD_SCORER, key=key))
     score.value = float(value)
+
+
+def is_scorer_failure(score: Score) -> bool:
+    """Whether it stands for all the scores of a scorer that raised, timed out or returned junk."""
+    is_custom_miss = score.scorer == CUSTOM_SCORER and score.passed is False
+    return is_custom_miss and (score.reason or "").startswith(_SCORER_FAILURES)
 
 
 def verdict(scores: Iterable[Score]) -> bool | None:

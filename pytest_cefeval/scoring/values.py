@@ -23,10 +23,12 @@ _MAX_INDEX_DIGITS = 18
 
 
 def json_type(value: Any) -> str:
+    """JSON's name for the value's type."""
     return _TYPE_NAMES.get(type(value)) or type(value).__name__
 
 
 def is_number(value: Any) -> bool:
+    """Booleans are not numbers."""
     return isinstance(value, (int, float)) and not isinstance(value, bool)
 
 
@@ -47,7 +49,8 @@ def lookup(output: Any, dot_path: str) -> Any:
 
     Numbers index arrays, and negative ones count from the end.
     """
-    value, rest = output, dot_path
+    value = output
+    rest = dot_path
     while True:
         if isinstance(value, dict) and rest in value:
             return value[rest]

@@ -16,7 +16,13 @@ from pytest_cefeval.results.records import RunMetrics, RunRecord
 from pytest_cefeval.results.traces import Message, ModelCall, Part
 from pytest_cefeval.runner.run import Parent, Run
 from pytest_cefeval.scorers.grader import Grader
-from pytest_cefeval.scoring.score import ASSERTION_SCORER, CUSTOM_SCORER, LIMIT_SCORER, Score
+from pytest_cefeval.scoring.score import (
+    ASSERTION_SCORER,
+    CUSTOM_SCORER,
+    LIMIT_SCORER,
+    Score,
+    is_scorer_failure,
+)
 from pytest_cefeval.targets.protocol import Unavailable
 
 
@@ -92,6 +98,7 @@ def test_what_a_scorer_may_return(returned, passed, value):
     for scorer in (lambda case, output: returned, later):
         score = scored_by(scorer)
         assert (score.passed, score.value) == (passed, value)
+        assert not is_scorer_failure(score)
 
 
 @pytest.mark.parametrize(
@@ -103,6 +110,7 @@ def test_junk_never_passes(junk):
     score = scored_by(lambda case, output: junk)
     assert score.passed is False
     assert score.reason.startswith("scorer returned ")
+    assert is_scorer_failure(score)
 
 
 def test_a_mapping_is_one_score_for_each_key():

@@ -22,7 +22,8 @@ _RUNAWAY = f"runaway $regex stopped: no verdict after {CPU_SECONDS:g} s"
 class _Helper:
     def __init__(self) -> None:
         lifeline, self._lifeline = os.pipe()
-        program, packages = Path(__file__).with_name("helper.py"), Path(regress.__file__).parents[1]
+        program = Path(__file__).with_name("helper.py")
+        packages = Path(regress.__file__).parents[1]
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", program, str(CPU_SECONDS), packages, str(lifeline)],
@@ -120,7 +121,8 @@ def _close_idle_helpers() -> None:
 def _forget_helpers() -> None:
     """A forked child must not talk over its parent's pipes."""
     global _idle, _turn
-    _idle, _turn = queue.SimpleQueue(), threading.Lock()
+    _idle = queue.SimpleQueue()
+    _turn = threading.Lock()
     _alive.clear()
 
 

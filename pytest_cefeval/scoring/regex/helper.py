@@ -16,6 +16,7 @@ MAX_MEMORY_BYTES = 2**30
 
 
 def serve(cpu_seconds: float, lifeline: int) -> None:
+    """Answer searches from standard input, each within `cpu_seconds`, until `lifeline` closes."""
     from regress import Regex
 
     # Python's handlers cannot run during a search, so these must keep their default: to kill.

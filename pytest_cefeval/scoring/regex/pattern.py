@@ -43,6 +43,8 @@ class PatternError(Exception):
 
 @dataclass
 class Pattern:
+    """A pattern as the engine is given it, and what is known of how long a search takes."""
+
     source: str = ""
     # No look-around, back-reference, modifier or \B: an automaton can decide it.
     is_regular: bool = True
@@ -93,8 +95,11 @@ def parse(written: str) -> Pattern:
     opened = [token["open"] for token in _TOKEN.finditer(text) if token["open"]]
     captures = [group for group in opened if _CAPTURE.fullmatch(group)]
     has_names = any(group != "(" for group in captures)
-    pattern, groups, atom = Pattern(), [_Group()], _Group()
-    position, piece, number = 0, "", 0
+    pattern = Pattern()
+    groups = [_Group()]
+    atom = _Group()
+    position = number = 0
+    piece = ""
     while position < len(text):
         if reference := _reference_at(text, position, len(captures), has_names):
             pattern.references += 1

@@ -59,16 +59,19 @@ _compiled = functools.lru_cache(maxsize=2048)(_Regex)
 
 
 def syntax_problem(pattern: str) -> str | None:
+    """Why this is not a JavaScript pattern, if it is not."""
     return _compiled(pattern).problem
 
 
 def refusal(pattern: str) -> str | None:
+    """Why the pattern is too unsafe to try, if it is."""
     return _compiled(pattern).refusal
 
 
 def search(pattern: str, text: str) -> bool | str:
     """Whether a pattern with no problem or refusal matches, or else why that is not known."""
-    regex, units = _compiled(pattern), code_units(text)
+    regex = _compiled(pattern)
+    units = code_units(text)
     if regex.pattern.backtracking_steps(len(units)) <= _MOST_BACKTRACKING_STEPS:
         return regex.backtracker.find(units) is not None
     if regex.pattern.size * len(units) <= _MOST_AUTOMATON_STEPS and regex.automaton:
