@@ -157,7 +157,7 @@ def rescore(
     This makes a new experiment, and never calls the target.
     """
     from pytest_cefeval.commands.rescore import plan_rescore
-    from pytest_cefeval.commands.run import run_eval
+    from pytest_cefeval.commands.run import run_evals
     from pytest_cefeval.commands.setting import Options
 
     options = Options(
@@ -175,7 +175,7 @@ def rescore(
         for warning in eval.warnings:
             invocation.warn(warning)
         try:
-            conclusion = run_eval(planner, eval, lambda now: report(now.done, now.total))
+            conclusion = run_evals(planner, [eval], lambda now: report(now.done, now.total))
         except KeyboardInterrupt:
             invocation.warn(f"to resume, add --experiment {planner.setting.experiment_id}")
             raise

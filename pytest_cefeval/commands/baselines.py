@@ -10,7 +10,7 @@ from pytest_cefeval.datasets.repository import StoredDataset
 from pytest_cefeval.datasets.selection import reopen
 from pytest_cefeval.errors import CefError, InputError, Problems
 from pytest_cefeval.names import suggestion
-from pytest_cefeval.results.keys import scope_of
+from pytest_cefeval.results.keys import base_id, scope_of, variant_name
 from pytest_cefeval.results.records import Experiment, Results
 from pytest_cefeval.results.repository import (
     LATEST,
@@ -113,9 +113,11 @@ def find_baseline(
     stored = read_meta(opened.store, scope, str(stored_id))
     if stored is None:
         raise InputError(f"the stored baseline of {meta.dataset}, {stored_id}, is not in the store")
-    return (
-        load_results(opened, stored, at_hand) if stored.identity[1:] == meta.identity[1:] else None
-    )
+    # One variant stands for its whole grid: each of the others is the baseline of its like.
+    grid = experiments_named(opened.store, scope, base_id(stored)) if stored.params else []
+    alike = (each for each in (stored, *grid) if each.identity[1:] == meta.identity[1:])
+    found = next((each for each in alike if each.dataset == stored.dataset), None)
+    return load_results(opened, found, at_hand) if found and found.id != meta.id else None
 
 
 def _candidates(opened: OpenedStore, name: str, scope: str) -> Sequence[Experiment | Results]:
@@ -150,5 +152,7 @@ def check_baselines(opened: OpenedStore, named: Sequence[str], evals: Sequence[E
                 )
             if running.isdisjoint(meta.identity for meta in metas):
                 ran = metas[0].subject or metas[0].dataset
+                if metas[0].params or any(eval.params for eval in evals):
+                    ran += f" with {variant_name(metas[0].params) or 'no parameters'}"
                 raise InputError(f"baseline {name!r} ran {ran}, which is not part of this run")
     problems.raise_if_any()

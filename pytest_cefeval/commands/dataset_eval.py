@@ -89,6 +89,7 @@ class DatasetEval(Eval):
             )
             problems += self._grader.problems(selection.cases)
         problems.raise_if_any()
+        self.code = {"target": self.target.code, **self._grader.scorers}
         self.warnings = [*selection.notes, *self._grader.warnings(selection.cases)]
 
     def settings(self) -> dict[str, Any]:

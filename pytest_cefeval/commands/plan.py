@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_cefeval.commands.baselines import check_baselines
 from pytest_cefeval.commands.dataset_eval import DatasetEval, run_ids_of
+from pytest_cefeval.commands.fingerprint import Fingerprint
+from pytest_cefeval.commands.metrics import load_metrics
 from pytest_cefeval.commands.setting import Setting
+from pytest_cefeval.commands.variants import Variant, make_variants
 from pytest_cefeval.datasets.catalog import Catalog
 from pytest_cefeval.datasets.local import INLINE, AnyDataset, LocalDataset
 from pytest_cefeval.datasets.readers import suffix_of
@@ -168,16 +171,16 @@ class Plan(ABC):
 
     run_ids: Sequence[RunId]
     repeats: int
+    variants: Sequence[Variant] = (Variant(),)
+    # Those of a `cef_case` test, which is its own target.
+    variants_of_a_body: Sequence[Variant] = variants
     # By case id: its tags, and the file and line that hold it.
     tags: Mapping[str, list[str]] = {}
     places: Mapping[str, tuple[Path, int]] = {}
 
     @abstractmethod
     def eval(
-        self,
-        params: Mapping[str, Any] = {},
-        function: str | None = None,
-        body: Target | None = None,
+        self, variant: Variant, function: str | None = None, body: Target | None = None
     ) -> Eval:
         """What makes the runs: of a variant, and with a test function's `body` as the target."""
 
@@ -199,23 +202,27 @@ class DatasetPlan(Plan):
         self.run_ids = run_ids_of(selection, self.repeats)
         self.tags = {case.id: case.tags for case in selection.cases if case.tags}
         self.places = local.places if local else {}
+        _, workflow = setting.project.workflow(source.workflow_id)
+        params = {**workflow.params, **setting.options.params}
+        self.variants = make_variants(params, setting.options.targets)
+        self.variants_of_a_body = make_variants(params, ())
 
     def eval(
-        self,
-        params: Mapping[str, Any] = {},
-        function: str | None = None,
-        body: Target | None = None,
+        self, variant: Variant, function: str | None = None, body: Target | None = None
     ) -> DatasetEval:
-        return DatasetEval(
+        load_metrics(self._setting.project, self.source.workflow_id)  # refused now, if bad
+        eval = DatasetEval(
             self.source.name,
             self.selection,
-            self._setting.workflow(self.source.workflow_id),
+            self._setting.workflow(self.source.workflow_id, variant.target),
             repeats=self.repeats,
             timeout_ms=self._setting.timeout_ms,
-            params=params,
+            params=variant.params,
             function=function,
             body=body,
         )
+        eval.data_paths = [self.source.path.resolve()] if self.source.path else []
+        return eval
 
 
 class SuitePlan(Plan):
@@ -223,6 +230,8 @@ class SuitePlan(Plan):
 
     def __init__(self, suite: "SuiteEval") -> None:
         self.suite = suite
+        suite.code = {"task": suite.suite.task}
+        suite.data_paths = [suite.suite.file.path.resolve()]
         self.run_ids = suite.run_ids
         self.repeats = suite.repeats
 
@@ -240,6 +249,7 @@ class Planner:
         self.setting = setting
         self.sources = Sources(setting)
         self._tasks = tasks
+        self._fingerprint = Fingerprint(setting)
         self._plans: dict[Source, DatasetPlan] = {}
         self._suites: dict[Path, SuitePlan] = {}
         self._begun: dict[str, list[Experiment]] = {}
@@ -329,6 +339,7 @@ class Planner:
         meta = begun.get(suffixed) or begun.get(base)
         if meta and (is_only or meta.id == suffixed or meta.identity == eval.identity):
             check_resumable(meta, eval)
+            self._fingerprint.check(eval, meta.id)
             return meta.id
         experiment_id = base if is_only and not begun else suffixed
         if problem := name_problem("experiment id", experiment_id):

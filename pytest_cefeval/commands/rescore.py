@@ -205,7 +205,7 @@ def rescore_experiment(
     project = Project.find()
     opened = opened_store(store, project)
     planner, eval = plan_rescore(project, opened, source_id, options, dataset, rejudge=rejudge)
-    meta = run_from_python(planner, eval, on_progress)
+    meta = run_from_python(planner, [eval], on_progress)
     for warning in eval.unreadable:
         warnings.warn(warning, stacklevel=3)
     return meta

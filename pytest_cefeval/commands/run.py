@@ -1,18 +1,21 @@
 """Running an experiment from Python, without pytest."""
 
+import contextlib
 import queue
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pytest_cefeval.commands.conclude import Conclusion, conclude_session
+from pytest_cefeval.commands.early_stop import EarlyStop
 from pytest_cefeval.commands.plan import Planner
 from pytest_cefeval.commands.session import Session
 from pytest_cefeval.commands.setting import Options, Setting
 from pytest_cefeval.config import Project
 from pytest_cefeval.datasets.api import opened_store
+from pytest_cefeval.datasets.local import AnyDataset
 from pytest_cefeval.errors import StoreError
 from pytest_cefeval.garbage import seldom_collected
 from pytest_cefeval.results.records import Experiment, RunRecord
@@ -35,7 +38,7 @@ class Progress:
 
 @seldom_collected()
 def run_experiment(
-    dataset: str | Path,
+    dataset: AnyDataset,
     *,
     target: Any = None,
     store: EvalStore | str | Path | None = None,
@@ -44,6 +47,7 @@ def run_experiment(
     live: bool | None = None,
     result_fields: ResultFields | None = None,
     scorers: Sequence[Callable[..., Any]] = (),
+    params: Mapping[str, Any] | None = None,
     dataset_version: int | None = None,
     expect: Sequence[str] = (),
     input: Sequence[str] = (),
@@ -59,21 +63,37 @@ def run_experiment(
     reuse: str | Path | None = None,
     offline: bool = False,
     max_cost: float | None = None,
+    stop_early: bool = False,
+    margin: float | None = None,
     baseline: str | Path | None = None,
     on_progress: Callable[[Progress], object] | None = None,
 ) -> Experiment:
     """Run a dataset, or resume `experiment_id`, and return the meta with its summary.
 
-    What is not given comes from the nearest `[tool.cefeval]`. `on_progress` is called on this
-    thread as each run ends.
+    What is not given comes from the nearest `[tool.cefeval]`.
+
+    Args:
+        dataset: A name, a path, a list of dicts or cases, or a DataFrame.
+        target: A function, a `WorkflowTarget`, `module:attribute` or a URL; or a list of these.
+        scorers: Functions of `(case, output)`, besides the configured ones.
+        params: A value, or a list of values, for each parameter. Every combination is a variant.
+        on_progress: Called on this thread as each run ends.
+
+    The other arguments mean what the `--cef-*` options of their names do. Of several variants the
+    leader's meta is returned, and its `leaderboard` names them all.
     """
+    targets = _listed(target) if target is not None else []
     options = Options(
         workflow_id=workflow_id,
-        workflow=WorkflowChoice(workflow_version, target, live, result_fields, scorers),
+        workflow=WorkflowChoice(
+            workflow_version, next(iter(targets), None), live, result_fields, scorers
+        ),
+        targets=targets,
+        params={key: _listed(values) for key, values in (params or {}).items()},
         dataset_version=dataset_version,
-        expect_columns=[expect] if isinstance(expect, str) else expect,
-        input_columns=[input] if isinstance(input, str) else input,
-        column_names=[columns] if isinstance(columns, str) else columns,
+        expect_columns=_listed(expect),
+        input_columns=_listed(input),
+        column_names=_listed(columns),
         repeats=repeats,
         concurrency=concurrency,
         timeout_ms=timeout_ms,
@@ -85,44 +105,58 @@ def run_experiment(
         reuse=str(reuse) if reuse else None,
         offline=offline,
         max_cost=max_cost,
+        stop_early=stop_early,
+        margin=margin,
         baselines=[str(baseline)] if baseline else [],
     )
     project = Project.find()
     if target is not None and workflow_id is not None:
         project = project.with_workflow(workflow_id)
     planner = Planner(Setting(project, opened_store(store, project), options))
-    eval = planner.dataset(planner.sources.find(dataset)).eval()
-    return run_from_python(planner, eval, on_progress)
+    plan = planner.dataset(planner.sources.find(dataset))
+    return run_from_python(planner, [plan.eval(each) for each in plan.variants], on_progress)
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def run_from_python(
-    planner: Planner, eval: Eval, on_progress: Callable[[Progress], object] | None
+    planner: Planner, evals: Sequence[Eval], on_progress: Callable[[Progress], object] | None
 ) -> Experiment:
     """What a terminal would show in colour becomes a warning, for the caller's caller."""
-    for warning in eval.warnings:
+    for warning in dict.fromkeys(warning for eval in evals for warning in eval.warnings):
         warnings.warn(warning, stacklevel=4)
-    conclusion = run_eval(planner, eval, on_progress)
+    conclusion = run_evals(planner, evals, on_progress)
     if conclusion.is_broken:
         raise StoreError("\n".join(line.text for line in conclusion.lines))
-    for note in conclusion.notes:
+    for note in dict.fromkeys(conclusion.notes):
         warnings.warn(note, stacklevel=4)
     if waiting := planner.setting.store.waiting():
         advice = "`cefeval upload`, or a resume, delivers them"
         warnings.warn(f"{waiting:,} files wait in the local spool; {advice}", stacklevel=4)
+    for experiments, board in conclusion.leaderboards:
+        leader = next(each for each in experiments if each.meta.id == board.standings[0].experiment)
+        leader.meta.leaderboard = board.to_json()
+        return leader.meta
     return conclusion.published[0].results.meta
 
 
-def run_eval(
-    planner: Planner, eval: Eval, on_progress: Callable[[Progress], object] | None = None
+def run_evals(
+    planner: Planner, evals: Sequence[Eval], on_progress: Callable[[Progress], object] | None = None
 ) -> Conclusion:
-    """Make all its runs. Whatever stops it, what has finished is saved and summed up."""
+    """Make all their runs. Whatever stops it, what has finished is saved and summed up."""
     setting, ended = planner.setting, queue.SimpleQueue[Run]()
-    experiment_ids = planner.name_experiments([eval])
+    experiment_ids = planner.name_experiments(evals)
+    wanted = [(eval, run_id) for run_id in evals[0].run_ids for eval in evals]
+    early_stop = EarlyStop(setting, experiment_ids, wanted) if setting.options.stop_early else None
+    if early_stop:
+        wanted.sort(key=lambda each: early_stop.place(*each))
     setting.opened.check_writable()
-    session = Session(setting, experiment_ids, ended.put)
-    with session.signals.handled():
+    session = Session(setting, experiment_ids, ended.put, early_stop=early_stop)
+    with session.signals.handled(), contextlib.closing(session.fingerprint):
         try:
-            runs = session.start(((eval, each) for each in eval.run_ids), setting.concurrency)
+            runs = session.start(wanted, setting.concurrency)
             for done, run in enumerate(runs, start=1):
                 if run.inline:
                     session.executor.wait(run)
@@ -132,7 +166,7 @@ def run_eval(
                     on_progress(Progress(done, len(runs), record))
         except KeyboardInterrupt as interrupt:
             session.executor.interrupt()
-            interrupt.add_note(f"resume with experiment_id={experiment_ids[eval]!r}")
+            interrupt.add_note(f"resume with experiment_id={setting.experiment_id!r}")
             raise
         finally:
             session.settle()

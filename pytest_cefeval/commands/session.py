@@ -5,16 +5,19 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pytest_cefeval.commands.early_stop import EarlyStop
+from pytest_cefeval.commands.fingerprint import Fingerprint
 from pytest_cefeval.commands.publish import count_runs
 from pytest_cefeval.commands.setting import Setting
 from pytest_cefeval.errors import StoreError, describe_exception
 from pytest_cefeval.names import counted
+from pytest_cefeval.redaction import redact_json
 from pytest_cefeval.results.keys import RunId
 from pytest_cefeval.results.records import Experiment
-from pytest_cefeval.runner.attempts import git_commit, last_attempt
+from pytest_cefeval.runner.attempts import last_attempt
 from pytest_cefeval.runner.budget import Budget
 from pytest_cefeval.runner.eval import Eval
 from pytest_cefeval.runner.executor import Executor
@@ -57,6 +60,9 @@ class Tally:
 
     def add(self, other: "Tally") -> None:
         """Take in another worker's part."""
+        # Every worker weighs the same cases in the same order, but one may have heard of more.
+        states = filter(None, [self.meta["stopping"], other.meta["stopping"]])
+        self.meta["stopping"] = max(states, key=lambda state: state["cases"], default=None)
         self.attempt = max(self.attempt, other.attempt)
         self.overlaps |= other.overlaps
         self.called += other.called
@@ -79,21 +85,26 @@ class Session:
         experiment_ids: Mapping[Eval, str],
         on_over: Callable[[Run], None],
         *,
+        early_stop: EarlyStop | None = None,
         in_worker: bool = False,
         on_third_interrupt: Callable[[], None] = raise_interrupt,
     ) -> None:
         options = setting.options
         self.setting = setting
         self.executor = Executor(
-            on_over,
+            self._on_over,
             # Among xdist workers, --cef-jobs is kept by the number of groups.
             providers_at_once=1 if in_worker else options.jobs,
             patience_s=max(setting.timeout_ms / 1000, _LEAST_PATIENCE_S),
+            gate=early_stop,
         )
         self.signals = Signals(self.executor.interrupt, on_third_interrupt)
         self.recorders: dict[Eval, Recorder] = {}
         self.runs: dict[Eval, dict[RunId, Run]] = defaultdict(dict)
         self.unchecked: Counter[Eval | None] = Counter()
+        self.early_stop = early_stop
+        self._tell = on_over
+        self.fingerprint = Fingerprint(setting)
         self._ids = experiment_ids
         self._in_worker = in_worker
         self._budgets: dict[object, Budget] = {}
@@ -105,10 +116,15 @@ class Session:
             setting.opened,
             setting.store,
             setting.session_id,
-            git_commit(setting.project.root),
             named=options.experiment_id is not None,
             retry_errors=options.retry_errors,
         )
+
+    def _on_over(self, run: Run) -> None:
+        # Runs that a stop has left out are no random part of the cases, so they are no evidence.
+        if self.early_stop and (run.record or not self.executor.stop_reason):
+            self.early_stop.add(run.experiment.prefix, run.id, run.record)
+        self._tell(run)
 
     def begin(self, eval: Eval) -> Recorder:
         """Begins the eval's experiment the first time."""
@@ -117,9 +133,15 @@ class Session:
             # Before anything is written, since the target may refuse the version.
             if release := eval.pin(self._ids[eval]):
                 self._releases[eval] = release
-            recorder = Recorder(eval, self._ids[eval], self._recording, self._budget(eval))
+            meta = {
+                "git_commit": self.fingerprint.commit,
+                "mixed": self.fingerprint.keep(eval, self._ids[eval]),
+                "note": redact_json(self.setting.options.note),
+            }
+            recording = replace(self._recording, meta=meta)
+            recorder = Recorder(eval, self._ids[eval], recording, self._budget(eval))
             self.recorders[eval] = recorder
-            began_at, now = recorder.meta.git_commit, self._recording.git_commit
+            began_at, now = recorder.meta.git_commit, self.fingerprint.commit
             if began_at and now and began_at != now:
                 self._notes[eval].append(
                     f"the git commit changed since it began, from {began_at[:10]} to {now[:10]}"
@@ -132,7 +154,7 @@ class Session:
         if options.max_cost is None:
             return None
         budget = Budget(options.max_cost, self.setting.store, is_shard=bool(options.shard))
-        return self._budgets.setdefault((eval.scope, eval.name, eval.function), budget)
+        return self._budgets.setdefault(eval.grid, budget)
 
     def start(self, wanted: Iterable[tuple[Eval, RunId]], width: int | None) -> list[Run]:
         """Cases share one lane of that width, and cells get a lane for each provider.
@@ -225,12 +247,17 @@ class Session:
         stopped = self.executor.stop_reason or ""
         not_run = Counter(run.not_run or stopped for run in runs if run.key not in records)
         has_store = not (self._in_worker and self.setting.store.error)
+        called = len(runs) - replayed - not_run.total()
+        recorder.meta.stopping = None
+        if self.early_stop:
+            recorder.meta.stopping = self.early_stop.state(recorder.prefix)
+            del not_run[self.early_stop.reason(recorder.prefix) or ""]  # the summary tells of those
         return Tally(
             recorder.meta.model_dump(mode="json"),
             recorder.attempt,
             recorder.opening.number > 1,
             recorder.opening.overlaps,
-            called=len(runs) - replayed - not_run.total(),
+            called=called,
             replayed=replayed,
             unchecked=self.unchecked[eval],
             not_run=dict(not_run),

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,8 @@ class Options:
     expect_columns: Sequence[str] = ()
     input_columns: Sequence[str] = ()
     column_names: Sequence[str] = ()
+    # Two or more are an axis of the variants, in place of `workflow.target`.
+    targets: Sequence[Any] = ()
     # Each replaces that key's list in the config.
     params: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     repeats: int | None = None
@@ -86,7 +88,7 @@ class Setting:
     options: Options
     # Fixed by the xdist controller. It is also the experiment id, unless the user gave one.
     session_id: str = field(default_factory=new_experiment_id)
-    _workflows: dict[str, Workflow] = field(default_factory=dict)
+    _workflows: dict[object, Workflow] = field(default_factory=dict)
 
     @cached_property
     def store(self) -> SpooledStore:
@@ -127,9 +129,11 @@ class Setting:
         waiting = self.store.spooled()
         return {self.spool_place: sum("/runs/" in key for key in waiting)} if waiting else {}
 
-    def workflow(self, workflow_id: str) -> Workflow:
-        if workflow_id not in self._workflows:
-            self._workflows[workflow_id] = Workflow(
-                self.project, workflow_id, self.options.workflow, self.concurrency
-            )
-        return self._workflows[workflow_id]
+    def workflow(self, workflow_id: str, target: Any = None) -> Workflow:
+        """With one of several `target`s, if that is given."""
+        key = (workflow_id, id(target))
+        if key not in self._workflows:
+            choice = self.options.workflow
+            choice = choice if target is None else replace(choice, target=target)
+            self._workflows[key] = Workflow(self.project, workflow_id, choice, self.concurrency)
+        return self._workflows[key]

@@ -68,7 +68,9 @@ class Validation:
         plan = planner.dataset(source)
         # With no target, the dataset may still serve `cef_case` functions or `--cef-target`.
         has_target = planner.setting.workflow(source.workflow_id).has_target
-        self.warnings += plan.eval().warnings if has_target else plan.selection.notes
+        self.warnings += (
+            plan.eval(plan.variants[0]).warnings if has_target else plan.selection.notes
+        )
         cases = len(plan.selection.cases)
         self.datasets.append(
             {"workflowId": source.workflow_id, "name": source.name, "cases": cases}

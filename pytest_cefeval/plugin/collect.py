@@ -1,6 +1,7 @@
 """Makes an item for each case or cell that is asked for. Writes nothing and calls nothing."""
 
 import functools
+import itertools
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
@@ -138,11 +139,12 @@ class Collection:
             name = origin.name if isinstance(origin, Source) else origin.stem
             evals.add_marker(pytest.mark.skip(reason=f"an eval: run it with {option} {name}"))
             homeless.own_markers = evals.own_markers
-        for run_id in plan.run_ids:
+        for run_id, variant in itertools.product(plan.run_ids, plan.variants):
             path, line = places.get(run_id.case_id) or (homeless.path, 1)
-            numbered = f"{run_id.case_id}[r{run_id.repeat}]"
+            plain = run_id.case_id + (f"[{variant.label}]" if variant.label else "")
+            numbered = f"{plain}[r{run_id.repeat}]"
             if choice.parts:
-                named = [(path, name) for name in ("", run_id.case_id, numbered)]
+                named = [(path, name) for name in ("", run_id.case_id, plain, numbered)]
                 for key in named:
                     unmatched.pop(key, None)
                 if not (choice.whole or any(key in choice.parts for key in named)):
@@ -151,14 +153,12 @@ class Collection:
                 is_case_file = isinstance(evals, EvalFolder) and run_id.case_id in places
                 parents[run_id.case_id] = _case_file(evals, path) if is_case_file else homeless
             parent = parents[run_id.case_id]
-            name = (
-                numbered if plan.repeats > 1 or (path, numbered) in choice.parts else run_id.case_id
-            )
+            name = numbered if plan.repeats > 1 or (path, numbered) in choice.parts else plain
             yield EvalItem.from_parent(
                 parent,
                 name=name,
                 nodeid=f"{parent.nodeid}::{name}",
-                spec=RunSpec(plan, run_id, Form.PLAIN),
+                spec=RunSpec(plan, run_id, variant, Form.PLAIN),
                 evals=evals,
                 line=line,
             )

@@ -1,6 +1,7 @@
 """Marks: the ones that turn a test function into an eval, and cases' tags."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -50,18 +51,16 @@ def parametrize(
         metafunc.parametrize(name, [unlisted], indirect=True)
         return
     marks = () if asked else pytest.mark.skip(reason=reason)
-    metafunc.parametrize(
-        fixtures[0],
-        [
-            pytest.param(
-                RunSpec(plan, run_id, _FORMS[fixtures[0]]),
-                id=f"{run_id.case_id}-r{run_id.repeat}" if plan.repeats > 1 else run_id.case_id,
-                marks=marks,
-            )
-            for run_id in plan.run_ids
-        ],
-        indirect=True,
-    )
+    form = _FORMS[fixtures[0]]
+    variants = plan.variants_of_a_body if form is Form.BODY else plan.variants
+    specs = (RunSpec(plan, run_id, each, form) for run_id in plan.run_ids for each in variants)
+    values = [pytest.param(spec, id=_parameter_id(spec), marks=marks) for spec in specs]
+    metafunc.parametrize(fixtures[0], values, indirect=True)
+
+
+def _parameter_id(spec: RunSpec) -> str:
+    repeat = f"r{spec.run_id.repeat}" if spec.plan.repeats > 1 else ""
+    return "-".join(filter(None, [spec.run_id.case_id, spec.variant.label, repeat]))
 
 
 def _origin(mark: pytest.Mark, file: Path, planner: Planner, wanted: Wanted) -> Origin:
@@ -85,7 +84,7 @@ def spec_of_function(item: pytest.Function) -> RunSpec | None:
     params = getattr(getattr(item, "callspec", None), "params", {})
     for name in _FORMS:
         if isinstance(shared := params.get(name), RunSpec):
-            spec = RunSpec(shared.plan, shared.run_id, shared.form)
+            spec = dataclasses.replace(shared)
             spec.function = _function_name(item, list(params).index(name), spec)
             return spec
     return None
@@ -93,9 +92,8 @@ def spec_of_function(item: pytest.Function) -> RunSpec | None:
 
 def _function_name(item: pytest.Function, position: int, spec: RunSpec) -> str:
     """The test's name without the case: `test_reply`, or `test_reply[gpt]`."""
-    case_id, repeat = spec.run_id
     ids = parameter_ids(item)
-    own = f"{case_id}-r{repeat}" if spec.plan.repeats > 1 else case_id
+    own = _parameter_id(spec)
     escaped = own.encode("unicode_escape").decode()
     places = [index for index, each in enumerate(ids) if each in (own, escaped)]
     del ids[min(places, key=lambda index: abs(index - position))]

@@ -12,6 +12,7 @@ import pluggy
 import pytest
 
 from pytest_cefeval.commands.plan import Plan
+from pytest_cefeval.commands.variants import Variant
 from pytest_cefeval.errors import CefError
 from pytest_cefeval.results.keys import RunId
 from pytest_cefeval.runner.eval import Eval
@@ -35,6 +36,7 @@ class RunSpec:
 
     plan: Plan
     run_id: RunId
+    variant: Variant
     form: Form
     # The function's name with its other parameters: the name of its score, or of its experiment.
     function: str = ""

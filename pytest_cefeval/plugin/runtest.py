@@ -11,6 +11,7 @@ from typing import Any, cast
 import pytest
 
 from pytest_cefeval.commands.dataset_eval import DatasetEval, storable
+from pytest_cefeval.commands.early_stop import EarlyStop
 from pytest_cefeval.commands.session import Session
 from pytest_cefeval.commands.setting import Setting
 from pytest_cefeval.errors import CefError
@@ -54,6 +55,7 @@ class Running:
         chosen: Mapping[pytest.Item, RunSpec],
         widths: Mapping[str, int],
         announcement: list[str],
+        early_stop: EarlyStop | None,
     ) -> None:
         self._tests = tests
         self._config = config = tests.config
@@ -65,6 +67,7 @@ class Running:
             setting,
             experiment_ids,
             self._on_over,
+            early_stop=early_stop,
             in_worker=in_worker,
             on_third_interrupt=exit_at_once,
         )
@@ -82,6 +85,7 @@ class Running:
         self._shown: object = None
         self._keywords: Any = None
         config.add_cleanup(self._cleanups.close)
+        config.add_cleanup(self.session.fingerprint.close)
         config.stash[WHOLE_RECORD] = self._whole_record
         for item, spec in chosen.items():
             self._unstarted[spec.group, spec.form is Form.BODY].append(item)
@@ -158,8 +162,8 @@ class Running:
     def _on_over(self, run: Run) -> None:
         if run.record:
             self._max_fail.on_record(run.record)
-            if self._worker:
-                self._worker.send("record", run.experiment.prefix, run.record.encode())
+        if self._worker and (run.record or not self._executor.stop_reason):
+            self._worker.send_run(run)
 
     # Waiting for them, and reporting them.
 

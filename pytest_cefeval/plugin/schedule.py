@@ -1,11 +1,14 @@
 """From the selected items to experiments, shards, lanes and an order."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 import pytest
 
-from pytest_cefeval.commands.plan import DatasetPlan, Planner
-from pytest_cefeval.errors import Problems
+from pytest_cefeval.commands.early_stop import EarlyStop
+from pytest_cefeval.commands.plan import DatasetPlan, Plan, Planner
+from pytest_cefeval.commands.setting import Setting
+from pytest_cefeval.errors import InputError, Problems
 from pytest_cefeval.plugin.fixtures import BodyTarget
 from pytest_cefeval.plugin.internals import will_be_skipped
 from pytest_cefeval.plugin.nodes import SPEC, Form, RunSpec
@@ -30,6 +33,11 @@ def schedule(session: pytest.Session, planner: Planner, problems: Problems) -> l
     with problems.gather():
         experiment_ids = planner.name_experiments(evals)
     problems.raise_if_any()
+    early_stop = None
+    if setting.options.stop_early and chosen:
+        early_stop = _stop_early(setting, experiment_ids, chosen)
+        _put_in_order(items, early_stop)
+        chosen = {item: chosen[item] for item in items if item in chosen}
     if setting.options.shard:
         dropped += _other_shards(chosen, *setting.options.shard)
     if dropped:
@@ -55,12 +63,22 @@ def schedule(session: pytest.Session, planner: Planner, problems: Problems) -> l
         ]
     said = [printable(f"cefeval: {line}") for line in dict.fromkeys(said)]
     if not config.option.collectonly:
-        running = Running(session, setting, experiment_ids, chosen, widths, said)
+        running = Running(session, setting, experiment_ids, chosen, widths, said, early_stop)
         config.pluginmanager.register(running, RUNNING)
     return said
 
 
-def _put_in_order(items: list[pytest.Item]) -> None:
+def _stop_early(setting: Setting, experiment_ids: Mapping[Eval, str], chosen: Chosen) -> EarlyStop:
+    if asserting := [spec.function for spec in chosen.values() if spec.form is Form.ASSERTIONS]:
+        raise InputError(
+            f"cannot stop early: {asserting[0]} adds its score only after the runs. Make it a "
+            "scorer, or leave it out by naming the dataset's path in place of --cef-dataset"
+        )
+    selected = ((spec.eval, spec.run_id) for spec in chosen.values() if spec.eval)
+    return EarlyStop(setting, experiment_ids, selected)
+
+
+def _put_in_order(items: list[pytest.Item], early_stop: EarlyStop | None = None) -> None:
     """Ordinary tests first. Cases and cells stay repeat-major even if they were shuffled."""
     firsts: dict[object, int] = {}
 
@@ -69,7 +87,11 @@ def _put_in_order(items: list[pytest.Item]) -> None:
         if spec is None:
             return (0,)
         series = (item.path, spec.function) if spec.function else spec.plan
-        return spec.form, firsts.setdefault(series, len(firsts)), spec.run_id.repeat
+        if early_stop and spec.eval:
+            place = early_stop.place(spec.eval, spec.run_id)
+        else:
+            place = (spec.run_id.repeat, 0)
+        return spec.form, firsts.setdefault(series, len(firsts)), *place
 
     items.sort(key=rank)
 
@@ -106,10 +128,12 @@ def _attach_evals(chosen: Chosen, problems: Problems) -> list[Eval]:
     evals: dict[object, Eval | None] = {}
     for spec in chosen.values():
         function = spec.function if spec.form is Form.BODY else None
-        if (key := (spec.plan, function)) not in evals:
+        if (key := (spec.plan, spec.variant, function)) not in evals:
             evals[key] = None
             with problems.gather():
-                evals[key] = spec.plan.eval({}, function, BodyTarget() if function else None)
+                evals[key] = spec.plan.eval(
+                    spec.variant, function, BodyTarget() if function else None
+                )
         spec.eval = evals[key]
     return [eval for eval in evals.values() if eval]
 
@@ -143,13 +167,13 @@ def _form_groups(
 ) -> dict[str, int]:
     """A group goes whole to one worker. Returns each group's share of the concurrency."""
     setting = planner.setting
-    turns: dict[tuple[Eval | None, RunId], int] = {}
+    turns: dict[tuple[Plan, RunId], int] = {}
     providers: dict[str, int] = {}
     for spec in chosen.values():
         if provider := _provider(spec):
             providers.setdefault(provider, len(providers))
         else:
-            turns.setdefault((spec.eval, spec.run_id), len(turns))
+            turns.setdefault((spec.plan, spec.run_id), len(turns))
     lanes = max(1, min(workers, setting.concurrency, len(turns)))
     marks: dict[str, pytest.MarkDecorator] = {}
     for item, spec in chosen.items():
@@ -160,7 +184,7 @@ def _form_groups(
                 f"cef-agents-{providers[provider] % (setting.options.jobs or len(providers))}"
             )
         else:
-            spec.group = f"cef-cases-{turns[spec.eval, spec.run_id] % lanes}"
+            spec.group = f"cef-cases-{turns[spec.plan, spec.run_id] % lanes}"
         if spec.group not in marks:
             marks[spec.group] = pytest.mark.xdist_group(spec.group)
         item.add_marker(marks[spec.group])

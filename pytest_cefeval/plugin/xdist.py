@@ -26,10 +26,12 @@ from pytest_cefeval.plugin.internals import (
 )
 from pytest_cefeval.plugin.maxfail import MaxFail
 from pytest_cefeval.plugin.nodes import SPEC, usage_error
+from pytest_cefeval.results.keys import RunId
 from pytest_cefeval.results.records import RunRecord
+from pytest_cefeval.runner.run import Run
 from pytest_cefeval.runner.signals import Signals
 
-# What the controller may send; any other message is a reason to stop.
+# What the controller may send, besides another worker's run. Any other text is a reason to stop.
 INTERRUPT = "interrupt"
 BEGIN = "begin"
 # Beyond the grace for calls in flight: time for workers to end their agents.
@@ -68,7 +70,11 @@ class Worker:
         # If the controller is killed, its workers must not go on spending.
         self._channel.setcallback(self._on_message, endmarker=INTERRUPT)
 
-    def _on_message(self, message: str) -> None:
+    def _on_message(self, message: Any) -> None:
+        if isinstance(message, tuple) and (early_stop := self._session.early_stop):
+            _, prefix, run_id, data = message
+            early_stop.add(prefix, RunId(*run_id), data and RunRecord.decode(data))
+            return
         if message == INTERRUPT:
             self._session.executor.interrupt()
         elif message != BEGIN:
@@ -83,6 +89,10 @@ class Worker:
         """To `Controller._on_message`, unless the controller has gone."""
         with contextlib.suppress(OSError):
             self._channel.send(message)
+
+    def send_run(self, run: Run) -> None:
+        """A run is over, with or without a record."""
+        self.send("run", run.experiment.prefix, tuple(run.id), run.record and run.record.encode())
 
     def send_tallies(self, *, settled: bool = False) -> None:
         """The controller waits, at the end, for every worker's to be `settled`."""
@@ -113,6 +123,8 @@ class Controller:
         # Of the ordinary tests that have yet to end.
         self._ordinary_positions: set[int] = set()
         self._unsaid: list[str] = []
+        # For stopping early, every worker hears of every run.
+        self._runs: list[Sequence[Any]] = []
         self._crashes: Counter[str] = Counter()
         self._signals = Signals(lambda: None, exit_at_once)
         cleanups = contextlib.ExitStack()
@@ -170,6 +182,8 @@ class Controller:
                         self._ordinary_positions.update(range(len(ordinary)))
                         self._expected.unfinished.update(ordinary)
                         self._expected.has_experiments = has_experiments
+                    for run in self._runs:  # to a worker that takes a dead one's place
+                        channel.send(run)
                 if self._stop or self._may_begin:
                     channel.send(self._stop or BEGIN)
             case ("tallies", tallies, settled):
@@ -177,8 +191,13 @@ class Controller:
                 (self._unsettled.discard if settled else self._unsettled.add)(channel)
             case ("say", line):
                 self._unsaid.append(line)
-            case ("record", _, data):
-                self._max_fail.on_record(RunRecord.decode(data))
+            case ("run", _, _, data):
+                if data:
+                    self._max_fail.on_record(RunRecord.decode(data))
+                if self._setting.options.stop_early:
+                    with self._lock:
+                        self._runs.append(message)
+                        self._tell_workers(message)
             case ("closed",):
                 self._unsettled.discard(channel)
 
@@ -188,7 +207,7 @@ class Controller:
             self._stop = reason
             self._tell_workers(reason)
 
-    def _tell_workers(self, message: str) -> None:
+    def _tell_workers(self, message: object) -> None:
         for channel in self._channels:
             with contextlib.suppress(OSError):
                 channel.send(message)

@@ -203,6 +203,8 @@ class Experiment(Stored):
     note: str | None = None
     # With --cef-stop-early: the seed of the order, the margin, and what was settled.
     stopping: dict[str, Any] | None = None
+    # Never stored. On the leader that `run_experiment` returns: a row for each variant, best first.
+    leaderboard: Annotated[list[dict[str, Any]], Field(exclude=True)] = []
 
     @property
     def identity(self) -> Identity:

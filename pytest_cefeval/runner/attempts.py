@@ -2,9 +2,7 @@
 
 import itertools
 import json
-import subprocess
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_cefeval.clock import timestamp
@@ -25,20 +23,11 @@ class Attempt(NamedTuple):
     overlaps: bool
 
 
-def git_commit(folder: Path) -> str | None:
-    """The commit that is checked out there, if any."""
-    try:
-        asked = subprocess.run(["git", "rev-parse", "HEAD"], cwd=folder, capture_output=True)
-    except OSError:
-        return None
-    return asked.stdout.decode().strip() if asked.returncode == 0 else None
-
-
 def check_resumable(meta: Experiment, eval: Eval) -> None:
     """Refuse to go on with an experiment that began with other settings."""
     # Another tool's experiment has no settings of ours, only the keys that every meta has.
     before = {**meta.model_dump(exclude={"summary"}), **meta.settings}
-    now = {"dataset": eval.name, "subject": eval.function, "params": eval.params}
+    now = {"dataset": eval.name, "subject": eval.function, "params": eval.public_params}
     now |= eval.settings()
     _refuse_changes(meta, before, json.loads(json.dumps(now)))
 
@@ -56,9 +45,12 @@ def _refuse_changes(meta: Experiment, before: Mapping[str, Any], now: Mapping[st
 
 
 def open_attempt(
-    store: EvalStore, eval: Eval, experiment_id: str, session: str, commit: str | None
+    store: EvalStore, eval: Eval, experiment_id: str, session: str, extra: Mapping[str, Any]
 ) -> Attempt:
-    """This session's attempt. Any number of workers and shards may call at once."""
+    """This session's attempt. Any number of workers and shards may call at once.
+
+    `extra` holds fields of the meta. A later attempt may add a `note`, or `mixed`.
+    """
     described = eval.describe(experiment_id)
     meta = Experiment.model_validate(
         {
@@ -66,9 +58,9 @@ def open_attempt(
             "created_at": timestamp(),
             "planned_runs": len(eval.run_ids),
             "subject": eval.function,
-            "params": eval.params,
+            "params": eval.public_params,
             "settings": eval.settings(),
-            "git_commit": commit,
+            **extra,
             **described,
         }
     )
@@ -83,7 +75,11 @@ def open_attempt(
     attempt = claim_attempt(store, meta, session, first=1 if created else meta.attempt)
     overlaps = attempt > meta.attempt and meta.status == "running"
     if attempt > meta.attempt:
-        meta.attempt, meta.status, meta.finished_at = attempt, "running", None
+        meta.attempt = attempt
+        meta.status = "running"
+        meta.finished_at = None
+        for name in ("note", "mixed"):
+            setattr(meta, name, extra.get(name) or getattr(meta, name))
         store.put(prefix + "meta.json", encode_meta(meta))
     return Attempt(meta, attempt, overlaps)
 

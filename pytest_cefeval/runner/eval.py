@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_cefeval.cases import Case
+from pytest_cefeval.redaction import redact_json
 from pytest_cefeval.results.keys import RunId
 from pytest_cefeval.results.records import Identity, RunRecord
 from pytest_cefeval.runner.run import Run
@@ -36,11 +38,25 @@ class Eval(ABC):
     cases: Mapping[str, Case]
     # Shown to the user before the run.
     warnings: Sequence[str] = ()
+    # The user's functions and objects that decide the answers, each under the name of its role.
+    code: Mapping[str, Any] = {}
+    # Where its cases are. A resume stays on those that it began with, whatever is there now.
+    data_paths: Sequence[Path] = ()
+
+    @property
+    def public_params(self) -> dict[str, Any]:
+        """As they are stored and shown."""
+        return dict(redact_json(dict(self.params)))
+
+    @property
+    def grid(self) -> tuple[str, str, str | None]:
+        """What it has in common with the other variants."""
+        return self.scope, self.name, self.function
 
     @property
     def identity(self) -> Identity:
         """What it shares with the experiments that it can resume, or be compared with."""
-        return Identity.of(self.name, self.function, self.params)
+        return Identity.of(self.name, self.function, self.public_params)
 
     @abstractmethod
     def settings(self) -> dict[str, Any]:

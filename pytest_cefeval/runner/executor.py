@@ -27,6 +27,18 @@ KILLED_ITS_PROCESS = "the process died each time that this ran, the last time wi
 _NO_TIME_FOR_A_CHILD_S = 0.02
 
 
+class Gate:
+    """Decides which runs are still wanted. This one wants them all."""
+
+    def must_wait(self, run: Run) -> bool:
+        """Whether it is too early to start the run. Asked again whenever another has ended."""
+        return False
+
+    def reason_to_skip(self, run: Run) -> str | None:
+        """Why the run is not needed after all, if it is not."""
+        return None
+
+
 class Executor:
     """`on_over` hears of each run as it ends, on the thread that executed it."""
 
@@ -36,6 +48,7 @@ class Executor:
         *,
         providers_at_once: int | None = None,
         patience_s: float = 120,
+        gate: Gate | None = None,
     ) -> None:
         self.cancelled = threading.Event()
         self.stop_reason: str | None = None
@@ -47,6 +60,7 @@ class Executor:
         # Calls that timed out, and have not returned yet.
         self.leftovers: set[Pending] = set()
         self._on_over = on_over
+        self._gate = gate or Gate()
         self._providers_at_once = providers_at_once
         # How long to wait for timed-out calls, once they leave no room for another run.
         self._patience_s = patience_s
@@ -79,7 +93,10 @@ class Executor:
     def wait(self, run: Run) -> None:
         """Until the run is over. An inline one is executed now."""
         while run.inline and not (run.is_over or self.interrupted):
-            self._try_to_execute(run)
+            if self._gate.must_wait(run) and not self.stop_reason:
+                self._wait_a_moment()
+            else:
+                self._try_to_execute(run)
         self.wait_until(lambda: run.is_over, awaited=run)
 
     def wait_until(self, has_news: Callable[[], bool], awaited: Run | None = None) -> None:
@@ -127,7 +144,7 @@ class Executor:
             providers = sum(lane.for_provider and lane.has_begun for lane in lanes)
             for lane in lanes:
                 must_wait = lane.for_provider and providers == self._providers_at_once
-                if (lane.has_begun or not must_wait) and (run := lane.take()):
+                if (lane.has_begun or not must_wait) and (run := lane.take(self._gate.must_wait)):
                     return lane, run
         for run in unwanted:
             self._end(run, None, self.stop_reason)
@@ -137,9 +154,7 @@ class Executor:
         while True:
             self._lanes[lane].copy().run(self._try_to_execute, run, lane)
             with self._lock:
-                lane.active -= 1
-                if not run.is_over:
-                    lane.put_back(run)
+                lane.release(run)
             if not (taken := self._take()):
                 return
             lane, run = taken
@@ -149,8 +164,8 @@ class Executor:
         """The run is over afterwards, unless another process has it just now."""
         recorder = self.recorder_of(run)
         try:
-            if self.stop_reason:
-                self._end(run, None, self.stop_reason)
+            if reason := self.stop_reason or self._gate.reason_to_skip(run):
+                self._end(run, None, reason)
             elif (lock := recorder.journal.try_lock(run.key)) is None:
                 time.sleep(POLL_S / 5)
             else:

@@ -1,7 +1,7 @@
 """Runs in waiting: their order, and how many may be in flight."""
 
-from collections import deque
-from collections.abc import Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence
 
 from pytest_cefeval.runner.journal import Suspicion
 from pytest_cefeval.runner.run import Run
@@ -10,6 +10,7 @@ from pytest_cefeval.runner.run import Run
 class Lane:
     """Runs in order, of which up to `width` are in flight. The executor's lock guards it.
 
+    Variants share the width evenly while all have runs left, so a slow one holds up no other.
     Runs that were in flight when a process died go last, and the likely culprits go alone.
     """
 
@@ -28,40 +29,62 @@ class Lane:
         # Calls that timed out, and are going on all the same.
         self.leftovers = 0
         self._suspects = suspects
-        self._together: deque[Run] = deque()
-        self._alone: deque[Run] = deque()
-        for run in sorted(runs, key=lambda run: suspects.get(run, Suspicion.NONE)):
-            self.put_back(run)
+        # By variant, the one that has waited longest for its turn first.
+        self._queues: dict[str, deque[Run]] = {}
+        self._active_by_variant = Counter[str]()
+        self._last = sorted((run for run in runs if run in suspects), key=suspects.__getitem__)
+        for run in runs:
+            if run not in suspects:
+                self._queues.setdefault(run.experiment.variant, deque()).append(run)
 
-    def put_back(self, run: Run) -> None:
-        """Have the run wait at the end of the line."""
-        is_culprit = self._suspects.get(run, Suspicion.NONE) >= Suspicion.STRONG
-        (self._alone if is_culprit else self._together).append(run)
-
-    def take(self) -> Run | None:
+    def take(self, must_wait: Callable[[Run], bool]) -> Run | None:
         """The next run, if there is room for it."""
         if self.active >= self.width or self.active + self.leftovers >= 2 * self.width:
             return None
-        waiting = self._together if self._together or self.active else self._alone
-        if not waiting:
-            return None
-        self.has_begun = True
-        self.active += 1
-        run = waiting.popleft()
-        run.contended = self.width > 1
+        run = self._take_in_turn(must_wait) or self._take_of_the_last(must_wait)
+        if run:
+            self.has_begun = True
+            self.active += 1
+            self._active_by_variant[run.experiment.variant] += 1
+            run.contended = self.width > 1
         return run
+
+    def _take_in_turn(self, must_wait: Callable[[Run], bool]) -> Run | None:
+        for variant in sorted(self._queues, key=self._active_by_variant.__getitem__):
+            if not must_wait(self._queues[variant][0]):
+                queue = self._queues.pop(variant)
+                run = queue.popleft()
+                if queue:
+                    self._queues[variant] = queue
+                return run
+        return None
+
+    def _take_of_the_last(self, must_wait: Callable[[Run], bool]) -> Run | None:
+        for run in self._last:
+            is_culprit = self._suspects.get(run, Suspicion.NONE) >= Suspicion.STRONG
+            if not (must_wait(run) or (is_culprit and self.active)):
+                self._last.remove(run)
+                return run
+        return None
+
+    def release(self, run: Run) -> None:
+        """The run is no longer in flight. If it is not over, it gets another turn later."""
+        self.active -= 1
+        self._active_by_variant[run.experiment.variant] -= 1
+        if not run.is_over:
+            self._last.append(run)
 
     def clear(self) -> list[Run]:
         """Take out all the runs that wait."""
-        runs = [*self._together, *self._alone]
-        self._together.clear()
-        self._alone.clear()
+        runs = [*(run for queue in self._queues.values() for run in queue), *self._last]
+        self._queues.clear()
+        self._last.clear()
         return runs
 
     @property
     def is_over(self) -> bool:
         """Whether no run is waiting or in flight."""
-        return not (self.active or self._together or self._alone)
+        return not (self.active or self._queues or self._last)
 
     @property
     def is_clogged(self) -> bool:

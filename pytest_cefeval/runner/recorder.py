@@ -3,8 +3,9 @@
 import contextlib
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from pytest_cefeval.clock import timestamp
 from pytest_cefeval.errors import StoreError
@@ -31,7 +32,8 @@ class Recording:
     store: SpooledStore
     # The same in every xdist worker.
     session_id: str
-    git_commit: str | None = None
+    # Fields of the meta that do not come from the eval.
+    meta: Mapping[str, Any] = field(default_factory=dict)
     # Whether the user chose the id, so that other machines may be running it too.
     named: bool = False
     retry_errors: bool = False
@@ -71,7 +73,7 @@ class Recorder:
         # Not needed to be right: it keeps workers from all writing the same revisions at once.
         with self.journal.exclusive():
             self.opening = open_attempt(
-                opened.store, eval, experiment_id, recording.session_id, recording.git_commit
+                opened.store, eval, experiment_id, recording.session_id, recording.meta
             )
         self.meta = self.opening.meta
         self.attempt = self.opening.number

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from pytest_cefeval.results.keys import RunId, context_prefix, run_key
+from pytest_cefeval.results.keys import RunId, context_prefix, run_key, variant_name
 from pytest_cefeval.results.records import RunRecord
 from pytest_cefeval.results.traces import Trace
 from pytest_cefeval.runner.threads import Pending
@@ -46,6 +46,11 @@ class Parent:
     store: EvalStore | None = None
     # Set when runs are being stopped: end child processes, then raise `CutShort`.
     cancelled: threading.Event = field(default_factory=threading.Event)
+
+    @functools.cached_property
+    def variant(self) -> str:
+        """Its parameters as one text."""
+        return variant_name(self.params)
 
 
 @dataclass(slots=True, eq=False)

@@ -75,6 +75,9 @@ class Target(Protocol):
     # Routes a prefix of context ids to a version, and returns what undoes that.
     pin_version: Callable[[str | None, str], Any] | None = None
 
+    # The user's function or object, if the target is Python.
+    code: Any = None
+
     def call(self, input: Any, context: RunContext, run: Run) -> Outcome:
         """Produce the output, within `run.deadline`. Users' code goes through `run.invoke`."""
 
@@ -110,7 +113,7 @@ class FunctionTarget(Target):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         """Raises TypeError if the function cannot be called with an input."""
-        self._function = function
+        self.code = function
         try:
             signature = inspect.signature(function)
         except ValueError:  # some built-ins have none
@@ -133,14 +136,14 @@ class FunctionTarget(Target):
 
     def call(self, input: Any, context: RunContext, run: Run) -> Outcome:
         """Call the function."""
-        return as_outcome(self._pass(run.invoke, self._function, input=input, context=context))
+        return as_outcome(self._pass(run.invoke, self.code, input=input, context=context))
 
 
 class HostedTarget(Target):
     """A user's `WorkflowTarget`."""
 
     def __init__(self, workflow: WorkflowTarget) -> None:
-        self._workflow = workflow
+        self.code = self._workflow = workflow
         self.pin_version = getattr(workflow, "pin_version", None)
 
     def call(self, input: Any, context: RunContext, run: Run) -> Outcome:

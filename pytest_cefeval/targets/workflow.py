@@ -35,7 +35,9 @@ class Workflow:
     def __init__(
         self, project: Project, workflow_id: str, choice: WorkflowChoice, concurrency: int
     ) -> None:
-        self.project, self.choice, self._concurrency = project, choice, concurrency
+        self.project = project
+        self.choice = choice
+        self._concurrency = concurrency
         self.id, self._config = project.workflow(workflow_id)
         self.version = choice.version or self._config.version
         # With no live version on file, a target that is named beside a version is that version.
@@ -55,11 +57,8 @@ class Workflow:
 
     @property
     def target_name(self) -> str:
-        named = self._named.func if isinstance(self._named, functools.partial) else self._named
-        if isinstance(named, str):
-            return public_form(named)
-        named = named if hasattr(named, "__qualname__") else type(named)
-        return f"{named.__module__}:{named.__qualname__}"
+        """As the meta has it."""
+        return name_of_target(self._named)
 
     @functools.cached_property
     def result_fields(self) -> ResultFields | None:
@@ -135,6 +134,15 @@ class Workflow:
                 f"{describe_exception(error)}"
             ) from None
         return (lambda: resolve(release())) if callable(release) else None
+
+
+def name_of_target(target: Any) -> str:
+    """`module:attribute`, or a URL that is safe to show."""
+    named = target.func if isinstance(target, functools.partial) else target
+    if isinstance(named, str):
+        return public_form(named)
+    named = named if hasattr(named, "__qualname__") else type(named)
+    return f"{named.__module__}:{named.__qualname__}"
 
 
 def public_form(target: str) -> str:
