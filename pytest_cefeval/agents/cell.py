@@ -1,25 +1,29 @@
-"""Runs one cell: prepare, run the agent, grade, and try again if the provider faltered."""
+"""The two steps of a cell: the agent's tries at it, and the grading of the last one."""
 
 import contextlib
-import os
 import random
-import signal
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TypeVar
 
-from pytest_cefeval.agents import grading
-from pytest_cefeval.agents.adapters.base import Job, Report, Usage, last_words
-from pytest_cefeval.agents.git import NEUTRAL_CONFIG, isolated
-from pytest_cefeval.agents.grading import Try, make_record
-from pytest_cefeval.agents.processes import Finished, ProcessError, Supervisor
+from pytest_cefeval.agents import grading, rows
+from pytest_cefeval.agents.agent_run import AgentRun
+from pytest_cefeval.agents.cell_folder import CellFolder, Wrecked
+from pytest_cefeval.agents.rows import Try
 from pytest_cefeval.agents.suite import Cell, Suite
-from pytest_cefeval.agents.tasks import PreparedRun
-from pytest_cefeval.agents.workspace import RepoSettings, Workspace, read_state
+from pytest_cefeval.agents.tasks import Fixture
+from pytest_cefeval.agents.workspace import Workspace
+from pytest_cefeval.config import AgentConfig
 from pytest_cefeval.errors import CefError, StoreError, describe_exception
-from pytest_cefeval.redaction import SecretFinder, without_secrets
+from pytest_cefeval.results.artifacts import (
+    DIFF,
+    FAULT,
+    GRADER_OUTPUT,
+    WORK,
+    artifact_folder,
+    attempt_folder,
+)
 from pytest_cefeval.results.records import RunRecord
 from pytest_cefeval.runner.run import CutShort, Run
 from pytest_cefeval.runner.timeouts import TimedOut
@@ -31,98 +35,132 @@ _BACKOFF_FACTOR = 3
 _LONGEST_BACKOFF_S = 120
 
 
+class WorkMissing(CefError):
+    """What is stored is not enough to grade the cell again."""
+
+
 @dataclass
-class CellCall:
-    """The agent's tries at one cell."""
+class CellRun:
+    """One run of a cell. Its folder lasts from `call` or `restore` until `close`."""
 
     suite: Suite
-    cell: Cell
+    fixture: Fixture
+    config: AgentConfig
     run: Run
     workspace: Workspace
-    secrets: SecretFinder
     timeout_s: float
-    sha256: str
-    tries: list[Try] = field(default_factory=list)
-    artifacts: dict[str, str] = field(default_factory=dict)
-    stopped: bool = False
+    folder: CellFolder | None = None
+    _is_stored: bool = False
+    _cleanup: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
-    def call(self) -> RunRecord:
-        """The record of the last try, with the cost of them all."""
-        table = self.suite.table
+    def call(self, cell: Cell) -> RunRecord:
+        """Runs the agent, again if its provider falters, and stores what it leaves."""
+        table, tries = self.suite.table, list[Try]()
         backoff_s = table.backoff_s
-        with self.workspace.supervisor() as supervisor:
-            while not self.stopped:
-                current = self._try(supervisor)
-                retry = current.transient and len(self.tries) <= table.retries
-                self._attach(f"try{len(self.tries)}/" if retry else "")
-                if not retry:
-                    break
-                # Jitter keeps cells that failed together from coming back together.
-                self.stopped = self.run.cancelled.wait(backoff_s * random.uniform(1, 1.25))
-                backoff_s = min(backoff_s * _BACKOFF_FACTOR, max(backoff_s, _LONGEST_BACKOFF_S))
-        if self.stopped:
-            raise CutShort(self._record() if any(each.usage for each in self.tries) else None)
-        return self._record()
-
-    def _record(self) -> RunRecord:
-        record = make_record(self.suite, self.run, self.tries, self.secrets)
-        record.case_sha256 = self.sha256
+        artifacts = attempt_folder(self.run.id, self.run.attempt)
+        while True:
+            tries.append(last := self._try(cell))
+            self.run.trace.calls += last.calls
+            if not (last.transient and len(tries) <= table.retries):
+                self._is_stored = self._attach(artifacts, last.artifacts) and WORK in last.artifacts
+                break
+            self._attach(f"{artifacts}try{len(tries)}/", last.artifacts)
+            self.close()
+            # Jitter keeps cells that failed together from coming back together.
+            last.stopped = self.run.cancelled.wait(backoff_s * random.uniform(1, 1.25))
+            if last.stopped:
+                break
+            backoff_s = min(backoff_s * _BACKOFF_FACTOR, max(backoff_s, _LONGEST_BACKOFF_S))
+        record = rows.make_record(self.suite, self.run, tries)
+        if last.stopped:
+            raise CutShort(record if any(each.usage for each in tries) else None)
+        if not (self.folder and self.folder.state):
+            self.close()
         return record
 
-    def _attach(self, subfolder: str) -> None:
-        # By attempt, so that a cell that runs again keeps both runs' files, and keeps them apart.
-        run_id = self.run.id
-        folder = f"{run_id.case_id}__r{run_id.repeat}/a{self.run.attempt}/{subfolder}"
-        # A full disk is reported when the record is saved; the record must get that far.
-        with contextlib.suppress(StoreError):
-            for name, text in self.artifacts.items():
-                self.run.attach(folder + name, self.secrets.redact(text).encode(errors="replace"))
-        self.artifacts.clear()
-
-    def _try(self, supervisor: Supervisor) -> Try:
+    def _try(self, cell: Cell) -> Try:
         current = Try()
-        self.tries.append(current)
-        folder = None
         try:
-            folder = self.workspace.new_folder()
-            self._work(current, folder, supervisor)
+            folder = self._prepare()
+            if self.workspace.keep_repos:
+                current.kept_repo = str(folder.prepared.repo)
+            if self.run.cancelled.is_set():
+                current.stopped = True
+                current.fail("stopped before the agent started", is_fault=False)
+                return current
+            with self.workspace.supervisor() as supervisor:
+                AgentRun(cell, folder, current, self.timeout_s).run(supervisor, self.run.cancelled)
+            if current.status == "ok" and (work := folder.work()):
+                current.artifacts[WORK] = work
         except Exception as error:
-            reason = str(error) if isinstance(error, CefError) else describe_exception(error)
-            current.fail(reason, is_fault=True)
-            self.artifacts["fault.txt"] = "".join(traceback.format_exception(error))
-        if folder:
-            self.workspace.discard(folder)
+            current.fail(_reason(error), is_fault=True)
+            current.keep({FAULT: traceback.format_exc()})
         return current
 
-    def _work(self, current: Try, folder: Path, supervisor: Supervisor) -> None:
-        task, fixture = self.suite.task, self.cell.fixture
-        prepared = self._bounded("prepare", lambda: grading.prepare(task, fixture, folder / "work"))
-        if self.workspace.keep_repos:
-            current.kept_repo = str(prepared.repo)
-        settings = RepoSettings(prepared.repo)
-        if self.run.cancelled.is_set():
-            self.stopped = True
-            current.fail("stopped before the agent started", is_fault=False)
-            return
-        self._run_agent(current, self._job(prepared, folder / "agent"), supervisor)
-        if self.stopped:
-            return
-        if not settings.restore():
-            current.fail("the agent removed or replaced the repository's .git", is_fault=False)
-            return
-        state = read_state(prepared, supervisor)
-        current.commits = state.commits
-        self.artifacts |= state.texts
-        if current.transient and len(self.tries) <= self.suite.table.retries:
-            return
+    def restore(self, record: RunRecord) -> None:
+        """Rebuilds the folder as the agent left it. If that fails, the record has a fault."""
+        rows.clear_grades(record)
+        if (work := self._attached(record, WORK)) is None:
+            raise WorkMissing("the agent's work was not stored, so it cannot be graded again")
+        diff = self._attached(record, DIFF) or b""
+        self._is_stored = True
         try:
-            current.metrics = self._bounded("grade", lambda: grading.grade(task, fixture, prepared))
-        except grading.TaskFault:
-            if not state.readable and settings.was_repo:
-                current.fail("the agent left a repository that git cannot read", is_fault=False)
-            raise
-        if current.status == "ok":
-            current.composite = grading.composite(self.suite, current.metrics)
+            folder = self._prepare()
+            with self.workspace.supervisor() as supervisor:
+                is_same = folder.restore(work, diff, supervisor)
+        except Exception as error:
+            self._fail(record, error)
+            self.close()
+            return
+        if not is_same:
+            raise WorkMissing("prepare no longer gives the repo that the agent started from")
+
+    def grade(self, record: RunRecord) -> None:
+        """An agent that did not finish gets its metrics too, but a composite of 0."""
+        metrics, composite = {}, 0.0
+        if folder := self.folder:
+            try:
+                metrics = dict(self._bounded("grade", folder.grade))
+                if record.status == "completed":
+                    composite = grading.composite(self.suite, metrics)
+            except Exception as error:
+                self._fail(record, error)
+            if printed := "\n".join(folder.commands.output):
+                self._attach(artifact_folder(record), {GRADER_OUTPUT: rows.as_artifact(printed)})
+        rows.set_grades(record, metrics, composite, self.suite.table.expected)
+
+    def close(self) -> None:
+        """Lets go of the folder."""
+        self.folder = None
+        self._cleanup.close()
+
+    def _prepare(self) -> CellFolder:
+        path = self.workspace.new_folder()
+        self._cleanup.callback(self.workspace.discard, path)
+        self.folder = self._bounded(
+            "prepare", lambda: CellFolder(self.suite, self.fixture, path, self.config)
+        )
+        return self.folder
+
+    def _fail(self, record: RunRecord, error: Exception) -> None:
+        is_fault = not isinstance(error, Wrecked)
+        rows.fail_grading(record, _reason(error), is_fault=is_fault, can_regrade=self._is_stored)
+        details = rows.as_artifact("".join(traceback.format_exception(error)))
+        self._attach(artifact_folder(record), {FAULT: details})
+
+    def _attach(self, folder: str, artifacts: Mapping[str, bytes]) -> bool:
+        """A full disk is reported when the record is saved, and the record must get that far."""
+        try:
+            for name, data in artifacts.items():
+                self.run.attach(folder + name, data)
+        except StoreError:
+            return False
+        return True
+
+    def _attached(self, record: RunRecord, name: str) -> bytes | None:
+        experiment = self.run.experiment
+        assert experiment.store is not None
+        return experiment.store.get(f"{experiment.prefix}artifacts/{artifact_folder(record)}{name}")
 
     def _bounded(self, step: str, work: Callable[[], T]) -> T:
         limit_s = max(TASK_TIMEOUT_S, self.timeout_s)
@@ -133,62 +171,6 @@ class CellCall:
             raise grading.TaskFault(f"{step} did not end within {limit_s:g} s") from None
         return result
 
-    def _job(self, prepared: PreparedRun, state: Path) -> Job:
-        state.mkdir()
-        # Its own copy, so that `git config --global` reaches neither the user nor the grader.
-        (state / "gitconfig").write_text(NEUTRAL_CONFIG)
-        allowed = without_secrets(os.environ.copy(), self.suite.agent.config.pass_env)
-        environment = isolated(allowed, state / "gitconfig") | {"PWD": str(prepared.repo)}
-        environment.pop("OLDPWD", None)
-        cell = self.cell
-        job = Job(
-            cell.model,
-            cell.thinking,
-            cell.prompt,
-            self.timeout_s,
-            prepared.repo,
-            state,
-            environment,
-        )
-        job.prompt_file.write_text(cell.prompt, encoding="utf-8")
-        return job
 
-    def _run_agent(self, current: Try, job: Job, supervisor: Supervisor) -> None:
-        launch = self.suite.agent.launch(job)
-        current.usage = Usage()
-        finished = supervisor.run(
-            launch.argv,
-            job.repo,
-            {**job.environment, **launch.environment},
-            job.timeout_s,
-            stdin=job.prompt_file if launch.prompt_on_stdin else None,
-            cancelled=self.run.cancelled,
-        )
-        self.stopped = finished.ending == "stopped"
-        current.wall_s = finished.wall_s
-        self.artifacts |= {"stdout.txt": finished.stdout, "stderr.txt": finished.stderr}
-        report = self.suite.agent.read(job, finished)
-        current.usage = report.usage
-        if finished.survivors:
-            raise ProcessError(f"the agent's processes {finished.survivors} could not be ended")
-        current.transient = report.transient and not self.stopped
-        current.error = _failure(finished, report, job.timeout_s)
-        if finished.ending == "timeout" or report.out_of_time:
-            current.status = "timeout"
-        elif current.error is None:
-            current.status = "ok"
-
-
-def _failure(finished: Finished, report: Report, timeout_s: float) -> str | None:
-    if finished.ending == "stopped":
-        return "cut short when the run was stopped"
-    if finished.ending == "timeout":
-        cause = f": {report.error}" if report.transient else ""
-        return f"timed out after {timeout_s:g} s{cause}"
-    if finished.code == 0:
-        return report.error
-    ending = f"exited with code {finished.code}"
-    if finished.code < 0:
-        ending = f"was killed by signal {-finished.code} ({signal.strsignal(-finished.code)})"
-    said = report.error or last_words(finished)
-    return f"the agent {ending}: {said}" if said else f"the agent {ending}"
+def _reason(error: Exception) -> str:
+    return str(error) if isinstance(error, CefError) else describe_exception(error)

@@ -54,7 +54,8 @@ class _Profile:
 
     def one_run(self, cell: Cell) -> tuple[float | None, float]:
         """Its dollars and seconds."""
-        own = {"model": cell.selector, "thinking": cell.thinking, "fixture": cell.fixture.id}
+        who = cell.contestant
+        own = {"model": who.selector, "thinking": who.thinking, "fixture": cell.fixture.id}
         keys = ((columns, *map(own.get, columns)) for columns in _LIKENESS)
         runs = next((self._groups[key] for key in keys if key in self._groups), [])
         rows = [run.cell for run in runs if run.cell and run.metrics.tokens is not None]
@@ -67,11 +68,11 @@ class _Profile:
         billed = [
             run.metrics.cost
             for run in runs
-            if run.metrics.cost is not None and run.cell and run.cell.get("model") == cell.selector
+            if run.metrics.cost is not None and run.cell and run.cell.get("model") == who.selector
         ]
         if billed:
             return fmean(billed), wall_s
-        return cell.model.prices.of(tokens) if cell.model.prices else None, wall_s
+        return who.model.prices.of(tokens) if who.model.prices else None, wall_s
 
 
 def usable_runs(runs: Sequence[RunRecord]) -> list[RunRecord]:
@@ -86,13 +87,14 @@ def estimate_suite(
     providers: dict[str, ProviderEstimate] = {}
     for cell in suite.cells.values():
         cost, wall_s = profile.one_run(cell)
-        sums = providers.setdefault(cell.provider, ProviderEstimate(cell.provider))
+        provider = cell.contestant.provider
+        sums = providers.setdefault(provider, ProviderEstimate(provider))
         sums.runs += repeats
         sums.wall_s += wall_s * repeats
         if cost is not None:
             sums.cost = (sums.cost or 0) + cost * repeats
-        elif cell.selector not in sums.unpriced_models:
-            sums.unpriced_models.append(cell.selector)
+        elif cell.contestant.selector not in sums.unpriced_models:
+            sums.unpriced_models.append(cell.contestant.selector)
     listed = list(providers.values())
     # Each provider starts when one of `jobs` places comes free.
     free_at = [0.0] * (jobs or len(listed))

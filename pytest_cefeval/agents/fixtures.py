@@ -14,20 +14,14 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from pytest_cefeval.agents.git import NEUTRAL_CONFIG, GitError, run_git
+from pytest_cefeval.agents import repos
+from pytest_cefeval.agents.git import GitError, run_git
 from pytest_cefeval.agents.scratch import private_folder
 from pytest_cefeval.agents.tasks import Fixture, Group, PreparedRun
 from pytest_cefeval.errors import InputError, Problems
-from pytest_cefeval.names import name_problem
+from pytest_cefeval.names import name_problem, some_of
 from pytest_cefeval.tomlfile import TomlFile
 
-# A copy has new inodes and ctimes; by ignoring those, git need not hash every file again.
-_REPO_CONFIG = f"""{NEUTRAL_CONFIG}\
-[core]
-	hooksPath = {os.devnull}
-	checkStat = minimal
-	trustCtime = false
-"""
 _EMPTY_COMMIT = """\
 From 0000000000000000000000000000000000000000 Mon Sep 17 00:00:00 2001
 From: Eval Agent <agent@cefeval.invalid>
@@ -85,7 +79,51 @@ def load_fixture(folder: Path) -> Fixture:
         raise InputError(f"{file.place(['id'])}: {problem}")
     groups = tuple(Group(group.type, group.subject, tuple(group.paths)) for group in table.group)
     commits = len(groups) if table.expected_commits is None else table.expected_commits
-    return Fixture(fixture_id, folder, table.description, commits, groups, table.timeout_s)
+    fixture = Fixture(
+        fixture_id, folder, table.description, commits, groups, table.timeout_s, table.source
+    )
+    _check_start(fixture, file)
+    return fixture
+
+
+def _history(fixture: Fixture) -> list[Path]:
+    return sorted(Path(fixture.dir).absolute().glob("history/*.patch"), key=str)
+
+
+def source_repo(fixture: Fixture) -> str | None:
+    """The folder or URL that the fixture starts from. Beside a history, `[source]` is a note."""
+    folder, named = Path(fixture.dir).absolute(), fixture.source.get("repo")
+    if _history(fixture):
+        return None
+    if (folder / "repo").is_dir():
+        return str(folder / "repo")
+    return repos.locate(named, folder) if isinstance(named, str) else None
+
+
+def _source_commit(fixture: Fixture) -> str | None:
+    """None for a plain folder, and for a history."""
+    commit = fixture.source.get("commit")
+    source = source_repo(fixture)
+    return repos.resolve_commit(source, str(commit)) if source and commit else None
+
+
+def _check_start(fixture: Fixture, file: TomlFile) -> None:
+    """Refuses a fixture whose repo would lack what it seems to be meant to hold."""
+    source, place = source_repo(fixture), file.place(["source"])
+    if source is None:
+        entries = {path.name for path in fixture.dir.iterdir()} - _LITTER - {"fixture.toml"}
+        is_used = _history(fixture) or "dirty.patch" in entries
+        if entries and not is_used and not fixture.source.get("empty"):
+            raise InputError(
+                f"{file.path}: the agent would get an empty repository, without "
+                f"{some_of(sorted(entries))}; put its files in repo/, or set `empty = true` "
+                "under [source]"
+            )
+    elif "commit" not in fixture.source:
+        if repos.is_url(source) or Path(source, ".git").exists():
+            raise InputError(f"{place}: {source} is a repository, so [source] needs a `commit`")
+        if not any(folder_files(Path(source))):
+            raise InputError(f"{place}: {source} is not a folder with files in it")
 
 
 def fixture_files(fixture: Fixture, project_root: Path) -> Iterator[Path]:
@@ -105,45 +143,63 @@ def fixture_digest(fixture: Fixture, project_root: Path) -> str:
     """Changes with the fixture's content, not with where it is kept."""
     groups = [(*dataclasses.astuple(group)[:2], *group.paths) for group in fixture.groups]
     digest = hashlib.sha256(ascii((fixture.expected_commits, groups)).encode())
-    for path in fixture_files(fixture, project_root):
-        digest.update(os.fsencode(path.relative_to(fixture.dir)))
+    files = {path: Path(fixture.dir) for path in fixture_files(fixture, project_root)}
+    if commit := _source_commit(fixture):
+        digest.update(commit.encode())
+    elif source := source_repo(fixture):
+        files = {path: Path(source) for path in folder_files(Path(source))} | files
+    for path, folder in files.items():
+        digest.update(os.fsencode(path.relative_to(folder)))
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
 
 
 def materialize(fixture: Fixture, workdir: str | Path) -> PreparedRun:
-    """Makes `<workdir>/repo`: the history committed, and `dirty.patch` applied but not staged."""
-    built = _built(Path(fixture.dir).absolute())
+    """Makes `<workdir>/repo`: the fixture committed, and `dirty.patch` applied but not staged."""
+    built = _built(fixture)
     repo = Path(workdir, "repo")
     shutil.copytree(built, repo, symlinks=True)
     return PreparedRun(repo, (built / ".git/refs/heads/main").read_text().strip())
 
 
-def _built(folder: Path) -> Path:
-    """The fixture's repository, built the first time and again only if a patch has changed."""
+def _built(fixture: Fixture) -> Path:
+    """The fixture's repository, built the first time and again only if a file has changed."""
+    folder = Path(fixture.dir).absolute()
     if not folder.is_dir():
         raise InputError(f"{folder}: no such fixture folder")
-    history = sorted(folder.glob("history/*.patch"), key=str)
-    dirty = list(folder.glob("dirty.patch"))
-    stamps = [(path, (stat := path.stat()).st_mtime_ns, stat.st_size) for path in history + dirty]
-    key = hashlib.sha256(ascii(stamps).encode()).hexdigest()
+    history, dirty = _history(fixture), list(folder.glob("dirty.patch"))
+    source, commit = source_repo(fixture), _source_commit(fixture)
+    files = [*history, *dirty, *(folder_files(Path(source)) if source and not commit else ())]
+    stamps = [(path, (stat := path.stat()).st_mtime_ns, stat.st_size) for path in files]
+    key = hashlib.sha256(ascii((commit, stamps)).encode()).hexdigest()
     built = private_folder() / key
     with _building.setdefault(key, threading.Lock()):
         if not built.exists():
             with tempfile.TemporaryDirectory(dir=built.parent) as staging:
                 repo = Path(staging, "repo")
-                _replay(history, repo)
+                if source and commit:
+                    repos.check_out(source, commit, repo)
+                elif source:
+                    _commit_folder(Path(source), repo)
+                else:
+                    _replay(history, repo)
                 for patch in dirty:
                     _apply(patch, repo)
                 repo.rename(built)
     return built
 
 
+def _commit_folder(folder: Path, repo: Path) -> None:
+    shutil.copytree(folder, repo, symlinks=True, ignore=shutil.ignore_patterns(*_LITTER))
+    repos.init(repo)
+    run_git(repo, "add", "--all")
+    repos.commit(repo, "Start")
+    repos.compact(repo)
+
+
 def _replay(history: list[Path], repo: Path) -> None:
-    run_git(repo.parent, "init", "--quiet", "--template=", repo)
-    with (repo / ".git/config").open("a") as config:
-        config.write(_REPO_CONFIG)
+    repos.init(repo)
     # Some versions of `git format-patch` write an empty file for an empty commit.
     mails = [_read_patch(path) or _EMPTY_COMMIT.format(path.stem).encode() for path in history]
     copies = [repo.parent / f"{number}.patch" for number in range(len(mails) or 1)]
@@ -158,9 +214,12 @@ def _replay(history: list[Path], repo: Path) -> None:
         index = int(reached.read_text()) - 1 if reached.exists() else 0
         place = history[min(index, len(history) - 1)] if history else "an empty history"
         raise InputError(f"{place}: cannot be replayed: {error}") from None
-    # One pack copies faster than many loose objects, and reflogs hold nothing that an agent needs.
-    shutil.rmtree(repo / ".git/logs")
-    run_git(repo, "repack", "-a", "-d", "-n", "--quiet")
+    if any(b"Subproject commit" in mail for mail in mails) and (found := repos.submodules(repo)):
+        raise InputError(
+            f"{history[0].parent}: patches cannot fill the submodule {some_of(found)}; "
+            "give `repo` and `commit` under [source] in their place"
+        )
+    repos.compact(repo)
 
 
 def _apply(patch: Path, repo: Path) -> None:

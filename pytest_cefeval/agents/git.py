@@ -30,7 +30,11 @@ NEUTRAL_CONFIG = f"""\
 	auto = 0
 [maintenance]
 	auto = false
+[safe]
+	directory = *
 """
+# Comes before the config of any repo, such as one that an agent has nested in its own.
+_NO_PROGRAMS = {"GIT_CONFIG_PARAMETERS": "'core.fsmonitor=false'"}
 
 _lock = threading.RLock()
 _holders = 0
@@ -59,22 +63,34 @@ def isolated(environment: Mapping[str, str], user_config: Path) -> dict[str, str
     }
 
 
-def _isolated_environ() -> dict[str, str]:
+def isolated_environ() -> dict[str, str]:
+    """Our environment, with a neutral git setup in place of the user's."""
     # A real file: `git config --global` would replace /dev/null if it could.
     user_config = private_folder() / "gitconfig"
     with _lock:
         if not user_config.exists():
             user_config.write_text(NEUTRAL_CONFIG)
-        return isolated(os.environ, user_config)
+        return isolated(os.environ, user_config) | _NO_PROGRAMS
 
 
-def run_git(repo: str | Path, *args: str | Path, input: bytes = b"") -> str:
-    """What the command prints. Bytes that are not UTF-8 are kept, as in file names."""
+def users_environ() -> dict[str, str]:
+    """The environment with the user's own git setup, which knows how to log in to remotes."""
+    with _lock:
+        return without_git(os.environ) | _users_variables if _holders else dict(os.environ)
+
+
+def run_git(
+    repo: str | Path, *args: str | Path, input: bytes = b"", env: Mapping[str, str] | None = None
+) -> str:
+    """What the command prints. Bytes that are not UTF-8 are kept, as in file names.
+
+    `env` replaces the environment, and with it the isolation from the user's git setup.
+    """
     done = subprocess.run(
         ["git", "-C", repo, *args],
         input=input,
         capture_output=True,
-        env=None if _holders else _isolated_environ(),
+        env=env or (None if _holders else isolated_environ()),
         start_new_session=True,  # Ctrl-C must not spoil the grading of a run that is paid for.
     )
     if done.returncode:
@@ -100,7 +116,7 @@ def process_isolation() -> Iterator[None]:
     global _holders, _users_variables
     with _lock:
         if not _holders:
-            _users_variables = _swap_git_variables(_isolated_environ())
+            _users_variables = _swap_git_variables(isolated_environ())
         _holders += 1
     try:
         yield

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import selectors
+import shlex
 import socket
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from pathlib import Path
 from typing import Literal
 
 from pytest_cefeval.agents import supervisor
+from pytest_cefeval.agents.grader_commands import GraderCommands
+from pytest_cefeval.agents.sandbox import Sandbox
 from pytest_cefeval.errors import CefError
 from pytest_cefeval.redaction import without_secrets
 
@@ -39,6 +42,11 @@ class Finished:
     @property
     def ok(self) -> bool:
         return self.ending == "exited" and self.code == 0
+
+    @property
+    def outcome(self) -> str:
+        """`exit code 1`, `timeout` or `stopped`."""
+        return f"exit code {self.code}" if self.ending == "exited" else self.ending
 
 
 class Supervisor:
@@ -78,9 +86,18 @@ class Supervisor:
         stdin: Path | None = None,
         cancelled: threading.Event | None = None,
         most_bytes: int = MAX_CAPTURED_BYTES,
+        sandbox: Sandbox | None = None,
     ) -> Finished:
-        source = str(stdin or os.devnull)
-        request = supervisor.Request(list(argv), str(cwd), dict(env), source, timeout_s, most_bytes)
+        """Runs a command to its end, its time limit or `cancelled`, in `sandbox` if given."""
+        request = supervisor.Request(
+            argv=list(argv),
+            cwd=str(cwd),
+            env=dict(env),
+            stdin=str(stdin or os.devnull),
+            timeout_s=timeout_s,
+            most_bytes=most_bytes,
+            rules=sandbox.rules if sandbox else None,
+        )
         self._busy = True
         try:
             supervisor.send(self._channel, tuple(request))
@@ -124,9 +141,31 @@ def run_contained(
     env: Mapping[str, str] | None = None,
     stdin: Path | None = None,
     most_bytes: int = MAX_CAPTURED_BYTES,
+    readable: Sequence[str | Path] = (),
+    writable: Sequence[str | Path] = (),
 ) -> Finished:
-    """Runs one command as agents are run. For graders that execute what an agent wrote."""
-    environment = without_secrets(os.environ) if env is None else env
+    """Runs one command as agents are run. For graders that execute what an agent wrote.
+
+    In `grade`, the command runs in the cell's sandbox, and what it prints is kept. It can also
+    reach the paths among its arguments, and those in `readable` and `writable`.
+    """
+    environment = without_secrets(os.environ) if env is None else dict(env)
     words, folder = [str(word) for word in argv], Path(cwd).absolute()
+    grader, sandbox = GraderCommands.current(folder), None
+    if grader and (sandbox := grader.sandbox_for(words, folder, environment)):
+        sandbox = sandbox.allowing("read", readable).allowing("write", writable)
+        environment = grader.environment(environment)
     with contextlib.closing(Supervisor()) as own:
-        return own.run(words, folder, environment, timeout_s, stdin=stdin, most_bytes=most_bytes)
+        finished = own.run(
+            words,
+            folder,
+            environment,
+            timeout_s,
+            stdin=stdin,
+            most_bytes=most_bytes,
+            sandbox=sandbox,
+        )
+    if grader:
+        printed = finished.stdout + finished.stderr
+        grader.output.append(f"$ {shlex.join(words)}\n{printed}[{finished.outcome}]\n")
+    return finished

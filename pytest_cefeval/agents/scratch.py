@@ -48,6 +48,18 @@ def private_folder() -> Path:
         return _private
 
 
+def cache_root() -> Path:
+    """Holds what is slow to make and can be made again, from one run to the next."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cefeval")
+
+
+def cache_folder(kind: str) -> Path:
+    """A folder in the cache."""
+    folder = cache_root() / kind
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder.resolve()
+
+
 def remove_tree(folder: str | Path) -> None:
     """Also removes what `rmtree` cannot: read-only folders and endlessly nested ones."""
     with contextlib.suppress(RecursionError):
@@ -55,3 +67,11 @@ def remove_tree(folder: str | Path) -> None:
     if os.path.isdir(folder) and not os.path.islink(folder):
         for command in (("chmod", "-R", "u+rwx"), ("rm", "-rf")):
             subprocess.run([*command, folder], capture_output=True)
+
+
+def remove(path: Path) -> None:
+    """Removes whatever is at `path`, if anything, and follows no link."""
+    if path.is_dir() and not path.is_symlink():
+        remove_tree(path)
+    else:
+        path.unlink(missing_ok=True)

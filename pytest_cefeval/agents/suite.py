@@ -1,31 +1,39 @@
-"""Finding a suite's file, task, fixtures and agent, and checking them in one pass."""
+"""Finding a suite's file, task, fixtures and contestants, and checking them in one pass."""
 
+import functools
 import hashlib
 import math
+import os
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any
 
 from pydantic import Field, JsonValue, TypeAdapter, ValidationError
 
-from pytest_cefeval.agents.adapters.base import Agent, BuiltInAgent, Model
-from pytest_cefeval.agents.adapters.claude import ClaudeCode
-from pytest_cefeval.agents.adapters.codex import Codex
-from pytest_cefeval.agents.adapters.command import CommandAgent
-from pytest_cefeval.agents.adapters.omp import Omp
-from pytest_cefeval.agents.fixtures import CamelTable
+from pytest_cefeval.agents import repos
+from pytest_cefeval.agents.bundled import bundled_names, bundled_task
+from pytest_cefeval.agents.contestants import (
+    DEFAULT_AGENT,
+    Contestant,
+    ContestantTable,
+    Lineup,
+    Name,
+    names_in,
+    unknown,
+)
+from pytest_cefeval.agents.fixtures import CamelTable, fixture_digest
+from pytest_cefeval.agents.sandbox import Sandbox
+from pytest_cefeval.agents.scratch import cache_root
 from pytest_cefeval.agents.tasks import EvalTask, Fixture, TaskRegistry, register
-from pytest_cefeval.config import AgentConfig, Project
-from pytest_cefeval.errors import CefError, InputError, Problems, describe_exception
+from pytest_cefeval.config import Project
+from pytest_cefeval.errors import InputError, Problems, describe_exception
 from pytest_cefeval.names import MAX_NAME_BYTES, name_problem, some_of, suggestion
 from pytest_cefeval.runner.threads import resolve
 from pytest_cefeval.scoring.fields import expectation_problems
 from pytest_cefeval.tomlfile import TomlFile
-
-BUILT_IN: dict[str, type[BuiltInAgent]] = {"omp": Omp, "codex": Codex, "claude-code": ClaudeCode}
 
 
 def find_suites(project: Project) -> dict[str, Path]:
@@ -95,93 +103,120 @@ def task_fixtures(task: EvalTask, place: str) -> dict[str, Fixture]:
     return known
 
 
-def find_agent(project: Project, name: str, place: str) -> Agent:
-    """A table with a `command` defines an agent; one without adds to a built-in one."""
-    config = project.config.agents.get(name)
-    if name in BUILT_IN and not (config and config.command):
-        return BUILT_IN[name](name, config or AgentConfig())
-    if config is None:
-        known = [*BUILT_IN, *project.config.agents]
-        hint = suggestion(name, known) or f" (known: {', '.join(known)})"
-        raise InputError(f"{place}: unknown agent {name!r}{hint}")
-    return CommandAgent(name, config, project.root)
-
-
 WEIGHT_TOLERANCE = 0.001
 MAX_CELLS = 1_000_000
-_Names = Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
+_Names = Annotated[list[Name], Field(min_length=1)]
 
 
 class SuiteTable(CamelTable):
+    """The keys of a suite file. A task that ships with the package may add its own."""
+
     task: str
-    agent: str = "omp"
-    models: _Names
-    thinking: _Names
-    fixtures: _Names
+    agent: str = DEFAULT_AGENT
+    models: _Names = []
+    thinking: _Names = []
+    contestant: Annotated[list[ContestantTable], Field(min_length=1)] = []
+    fixtures: _Names = []
     reps: Annotated[int, Field(ge=1)] = 1
     per_provider_jobs: Annotated[int, Field(ge=1)] = 1
     retries: Annotated[int, Field(ge=0)] = 2
     backoff_s: Annotated[float, Field(ge=0)] = 2
-    weights: dict[str, float]
-    expected: dict[str, Any] = Field(default_factory=dict)
+    weights: dict[str, float] = {}
+    expected: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
 class Cell:
-    """A point of the matrix. It runs once for each rep."""
+    """A contestant on a fixture. It runs once for each rep."""
 
     fixture: Fixture
     prompt: str
-    selector: str
-    model: Model
-    provider: str
-    thinking: str
+    contestant: Contestant
 
     def row_id(self, rep: int) -> str:
-        return f"{self.fixture.id}__{self.selector.replace('/', '-')}__{self.thinking}__r{rep}"
+        """The `cellId` of its row."""
+        return f"{self.fixture.id}__{self.contestant.key.replace('/', '-')}__r{rep}"
 
 
 @dataclass(frozen=True)
 class Suite:
+    """A suite file, with all that it names loaded and checked."""
+
     name: str
+    project: Project
     file: TomlFile
     table: SuiteTable
     task: EvalTask
-    agent: Agent
+    # All that the task has, and those that the suite runs. Both by id.
+    known_fixtures: Mapping[str, Fixture]
+    fixtures: Mapping[str, Fixture]
+    contestants: Sequence[Contestant]
     # By case id.
     cells: Mapping[str, Cell]
+    # Where results are kept, if that is on this machine.
+    store_folder: Path | None = None
+
+    @functools.cached_property
+    def digests(self) -> dict[str, str]:
+        """By fixture id: a text that changes with the fixture's content."""
+        found, problems = {}, Problems()
+        for name, fixture in self.fixtures.items():
+            with problems.gather():
+                if hasattr(self.task, "digest"):
+                    found[name] = ask_task(self.task, "digest", self.file.place(["task"]), fixture)
+                else:
+                    found[name] = fixture_digest(fixture, self.project.root)
+        problems.raise_if_any()
+        return found
+
+    @functools.cached_property
+    def sandbox(self) -> Sandbox:
+        """What every cell may reach, before its own folder and its agent are added."""
+        return Sandbox.hiding(self._private_paths())
+
+    def _private_paths(self) -> Iterator[Path]:
+        root = self.project.root.resolve()
+        yield from filter(None, (root, self.file.path, self.store_folder, cache_root()))
+        yield from (folder for folder in root.parents if os.path.exists(folder / ".git"))
+        for fixture in self.known_fixtures.values():
+            yield Path(fixture.dir)
+            if isinstance(named := fixture.source.get("repo"), str) and not repos.is_url(named):
+                yield Path(repos.locate(named, Path(fixture.dir)))
+            if hasattr(self.task, "private_paths"):
+                yield from self.task.private_paths(fixture)
 
 
-def load_suite(project: Project, path: Path, tasks: TaskRegistry) -> Suite:
+def load_suite(
+    project: Project, path: Path, tasks: TaskRegistry, *, for_grading: bool = False
+) -> Suite:
+    """Reports all of its problems at once. `for_grading` needs no agent, and gives no cells."""
     check = _Check(TomlFile(path))
     problems = check.problems
     with problems.gather():
-        table = check.file.parse(SuiteTable)
+        table = check.file.parse(check.table_model(tasks))
     if problem := name_problem("suite name", path.stem):
         problems.append(f"{path}: {problem}")
     check.weights()
     check.expected()
     task = check.task(tasks)
-    prompts = check.fixtures(task) if task else []
-    agent = check.agent(project)
-    models = check.models(agent)
+    known, prompts = check.fixtures(task) if task else ({}, {})
+    contestants = [] if for_grading else Lineup(project, check.file, problems).read()
     problems.raise_if_any()
     assert task
-    assert agent
-    if len(prompts) * len(models) * len(table.thinking) * table.reps > MAX_CELLS:
+    if len(prompts) * len(contestants) * table.reps > MAX_CELLS:
         raise InputError(f"{path}: a suite may have at most {MAX_CELLS:,} cells")
     cells: dict[str, Cell] = {}
-    for fixture, prompt in prompts:
-        for selector, model in models.items():
-            for level in table.thinking:
-                cell = Cell(fixture, prompt, selector, model, agent.provider(selector), level)
-                cells[_case_id(cell, cells)] = cell
-    return Suite(path.stem, check.file, table, task, agent, cells)
+    for name, prompt in prompts.items():
+        for contestant in contestants:
+            cell = Cell(known[name], prompt, contestant)
+            cells[_case_id(cell, cells)] = cell
+    chosen = {name: known[name] for name in prompts}
+    return Suite(path.stem, project, check.file, table, task, known, chosen, contestants, cells)
 
 
 def _case_id(cell: Cell, taken: Collection[str]) -> str:
     """A hash tells apart cells that would otherwise share a key, or have too long a one."""
-    plain = f"{cell.fixture.id}__{cell.selector}__{cell.thinking}"
+    plain = f"{cell.fixture.id}__{cell.contestant.key}"
     safe = re.sub(r"[^\w.+=-]|\.$", "-", plain)
     if safe not in taken and len(safe.encode()) <= MAX_NAME_BYTES:
         return safe
@@ -221,20 +256,14 @@ class _Check:
     def _report(self, message: str, *keys: str) -> None:
         self.problems.append(f"{self.file.place(keys)}: {message}")
 
-    def _names(self, key: str) -> list[str]:
-        value = self.file.data.get(key)
-        listed = value if isinstance(value, list) else [value]
-        names = [name for name in listed if name and isinstance(name, str)]
-        for name, count in Counter(name.casefold() for name in names).items():
-            if count > 1:
-                self._report(f"{key} lists {name!r} more than once", key)
-        return names
+    def _bundled(self, tasks: TaskRegistry) -> ModuleType | None:
+        """A project's own task of the same name comes first."""
+        name = self.file.data.get("task")
+        return bundled_task(name) if name in bundled_names() and name not in tasks else None
 
-    def _unknown(
-        self, kind: str, name: str, known: Iterable[str], key: str, more: str = ""
-    ) -> None:
-        hint = suggestion(name, known) or f" (known: {some_of(sorted(known), 8) or 'none'})"
-        self._report(f"unknown {kind} {name!r}{hint}{more}", key)
+    def table_model(self, tasks: TaskRegistry) -> type[SuiteTable]:
+        bundled = self._bundled(tasks)
+        return type("Table", (SuiteTable, bundled.Table), {}) if bundled else SuiteTable
 
     def weights(self) -> None:
         weights = self.file.data.get("weights")
@@ -257,62 +286,31 @@ class _Check:
         name = self.file.data.get("task")
         if not isinstance(name, str):
             return None
-        if name not in tasks:
-            self._unknown("task", name, tasks, "task")
-            return None
-        if (declared := getattr(tasks[name], "metric_names", None)) is not None:
-            self.problems += metric_problems(self.file, tasks[name], list(declared))
-        return tasks[name]
+        task = tasks.get(name)
+        if bundled := self._bundled(tasks):
+            with self.problems.gather():
+                task = bundled.load(self.file)
+        elif task is None:
+            self._report(unknown("task", name, [*tasks, *bundled_names()]), "task")
+        if task and (declared := getattr(task, "metric_names", None)) is not None:
+            self.problems += metric_problems(self.file, task, list(declared))
+        return task
 
-    def fixtures(self, task: EvalTask) -> list[tuple[Fixture, str]]:
-        """Each with its prompt."""
-        chosen = []
-        names, place = self._names("fixtures"), self.file.place(["task"])
+    def fixtures(self, task: EvalTask) -> tuple[dict[str, Fixture], dict[str, str]]:
+        """All of the task's, and the prompt for each one that the suite runs."""
+        known, prompts = {}, {}
+        names, place = names_in(self.file, "fixtures", self.problems), self.file.place(["task"])
         with self.problems.gather():
             known = task_fixtures(task, place)
-            for name in names:
+            if not (names or known):
+                raise InputError(f"{place}: task {task.name!r} has no fixtures")
+            for name in names or known:
                 if name not in known:
-                    self._unknown("fixture", name, known, "fixtures")
+                    self._report(unknown("fixture", name, known), "fixtures")
                     continue
                 with self.problems.gather():
                     prompt = ask_task(task, "prompt", place, known[name])
                     if not isinstance(prompt, str):
                         raise InputError(f"{place}: the prompt for {name!r} is not text")
-                    chosen.append((known[name], prompt))
-        return chosen
-
-    def agent(self, project: Project) -> Agent | None:
-        name = self.file.data.get("agent", SuiteTable.model_fields["agent"].default)
-        if isinstance(name, str):
-            with self.problems.gather():
-                return find_agent(project, name, self.file.place(["agent"]))
-        return None
-
-    def models(self, agent: Agent | None) -> dict[str, Model]:
-        selectors, levels = self._names("models"), self._names("thinking")
-        if agent is None:
-            return {}
-        try:
-            known = agent.models()
-        except CefError as error:
-            self._report(str(error), "agent")
-            return {}
-        if known is None:
-            return {selector: Model(selector) for selector in selectors}
-        models = {}
-        for selector in selectors:
-            if (model := known.get(agent.key(selector))) is None:
-                prefix = selector.removesuffix(agent.key(selector))
-                spelled = [prefix + key for key in known]
-                more = f"; others can be listed in [tool.cefeval.agents.{agent.name}] models"
-                self._unknown("model", selector, spelled, "models", more)
-                continue
-            models[selector] = model
-            for level in levels:
-                if model.levels is not None and level not in model.levels:
-                    self._report(
-                        f"model {selector!r} does not support thinking level {level!r} "
-                        f"(it supports {', '.join(model.levels) or 'none'})",
-                        "thinking",
-                    )
-        return models
+                    prompts[name] = prompt
+        return known, prompts

@@ -5,6 +5,7 @@ It outlives a killed parent just long enough to end the command and remove the s
 """
 
 import contextlib
+import ctypes
 import os
 import pickle
 import select
@@ -14,6 +15,8 @@ import subprocess
 import sys
 import time
 from typing import Any, NamedTuple
+
+from pytest_cefeval.agents import landlock
 
 # In the environment of every command: finds strays where orphans cannot be adopted.
 MARKER = "CEFEVAL_SUPERVISOR"
@@ -30,6 +33,8 @@ class Request(NamedTuple):
     stdin: str
     timeout_s: float
     most_bytes: int
+    # What the command may reach; None for everything.
+    rules: tuple[landlock.Rule, ...] | None
 
 
 def send(channel: socket.socket, message: object) -> None:
@@ -116,8 +121,6 @@ def _has_children() -> bool:
 def _adopt_orphans() -> bool:
     if sys.platform != "linux":
         return False
-    import ctypes
-
     return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
 
 
@@ -136,8 +139,10 @@ class _Service:
     def run(self, request: Request) -> dict[str, Any] | str:
         """The fields of a `Finished`, or why the command could not be started."""
         started = time.monotonic()
+        rules = request.rules
+        sandbox = contextlib.nullcontext() if rules is None else landlock.restriction(rules)
         try:
-            with open(request.stdin, "rb") as stdin:
+            with sandbox as enter_sandbox, open(request.stdin, "rb") as stdin:
                 process = subprocess.Popen(
                     request.argv,
                     cwd=request.cwd,
@@ -146,8 +151,9 @@ class _Service:
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
                     start_new_session=True,
+                    preexec_fn=enter_sandbox,
                 )
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, subprocess.SubprocessError) as error:
             return str(error)
         assert process.stdout
         assert process.stderr

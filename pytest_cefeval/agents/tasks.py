@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Protocol
@@ -12,7 +12,7 @@ from pytest_cefeval.names import name_problem
 
 # Numbers and booleans can be weighted; text is for diagnosis only.
 Metrics = Mapping[str, float | bool | str]
-_METHODS = ("fixtures", "prepare", "prompt", "grade", "composite")
+_METHODS = ("fixtures", "prepare", "prompt", "grade")
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,15 @@ class Group:
 
 @dataclass(frozen=True)
 class Fixture:
+    """One starting point for an agent. `source` is the `[source]` table of its fixture.toml."""
+
     id: str
     dir: Path
     description: str = ""
     expected_commits: int = 0
     groups: Sequence[Group] = ()
     timeout_s: float = 300
+    source: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,26 @@ class PreparedRun:
 
     repo: Path
     base_tip: str
+    # Variables to set for the agent.
+    env: Mapping[str, str] = field(default_factory=dict, hash=False)
+    # Paths outside the workdir that the agent and the grader's commands may read.
+    readable: Sequence[Path] = ()
+    # Filled in for `grade`: the agent's changes since `base_tip`, as a patch.
+    diff: bytes = field(default=b"", repr=False)
 
 
 class EvalTask(Protocol):
-    """Any method may be async. An optional `metric_names` lists what `grade` returns."""
+    """Prepares a repo for an agent and grades what it leaves there. Any method may be async.
+
+    These are optional:
+        metric_names: what `grade` returns.
+        weights: used if the suite has none.
+        composite(metrics, weights): the cell's score, if that is not the weighted sum.
+        graded_by_diff: true if `grade` needs nothing of the agent's but `prepared.diff`.
+        digest(fixture): text that changes with the fixture, if it is not a folder of its own.
+        solve(fixture, prepared): does the work right, for `cefeval validate --oracle`.
+        private_paths(fixture): what the sandbox must hide, beside the fixture's folder.
+    """
 
     name: str
 
@@ -54,10 +73,6 @@ class EvalTask(Protocol):
     def prompt(self, fixture: Fixture) -> str | Awaitable[str]: ...
 
     def grade(self, fixture: Fixture, prepared: PreparedRun) -> Metrics | Awaitable[Metrics]: ...
-
-    def composite(
-        self, metrics: Metrics, weights: Mapping[str, float]
-    ) -> float | Awaitable[float]: ...
 
 
 TaskRegistry = Mapping[str, EvalTask]

@@ -1,26 +1,35 @@
 """The commands that set a project up and check it."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from pytest_cefeval.cli.common import Invocation, command, dir_option, workflow_option
-from pytest_cefeval.cli.datasets import expect_option
+from pytest_cefeval.cli.common import (
+    Invocation,
+    command,
+    dir_option,
+    mapping_options,
+    workflow_option,
+)
 from pytest_cefeval.names import counted
 
 
 @command()
 @click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
-def init(run: Invocation, folder: Path) -> None:
+@click.option("--suite", is_flag=True, help="A benchmark of coding agents, in place of a dataset.")
+def init(run: Invocation, folder: Path, suite: bool) -> None:
     """Set up a small project that runs as it is."""
     from pytest_cefeval.commands.init import DATASET, scaffold
+    from pytest_cefeval.commands.init_suite import SUITE, scaffold_suite
 
-    written, kept = scaffold(folder, run.store_options.location)
+    written, kept = (scaffold_suite if suite else scaffold)(folder, run.store_options.location)
+    option = f"--cef-suite {SUITE}" if suite else f"--cef-dataset {DATASET}"
     go_there = f"cd {folder} && " * (folder != Path())
     lines = [
         *(f"wrote {path}" for path in written),
         *(f"kept {path}" for path in kept),
-        f"next: {go_there}pytest --cef-dataset {DATASET}"
+        f"next: {go_there}pytest {option}"
         if written
         else "this project is set up already, so nothing was written",
     ]
@@ -29,13 +38,15 @@ def init(run: Invocation, folder: Path) -> None:
 
 @command()
 @click.argument("names", metavar="[DATASET_OR_SUITE]...", nargs=-1)
-@expect_option
+@mapping_options
+@click.option("--oracle", is_flag=True, help="Check that fixtures fail untouched and pass solved.")
 @workflow_option
 @dir_option
 def validate(
     run: Invocation,
     names: tuple[str, ...],
-    expect: tuple[str, ...],
+    mapping: dict[str, Any],
+    oracle: bool,
     workflow: str | None,
     folder: Path | None,
 ) -> None:
@@ -44,11 +55,14 @@ def validate(
     from pytest_cefeval.commands.validate import Validation
     from pytest_cefeval.errors import InputError, Problems
 
-    options = Options(workflow_id=workflow, datasets_folder=folder, expect_columns=expect)
+    options = Options(workflow_id=workflow, datasets_folder=folder, **mapping)
     problems = Problems()
     found = Validation(problems)
     with problems.gather(), run.running_project_code():
-        found.check(run.store_options, options, names, run.tasks)
+        if oracle:
+            found.check_oracle(names, run.tasks, run.progress("fixtures"))
+        else:
+            found.check(run.store_options, options, names, run.tasks)
     for warning in found.warnings:
         run.warn(warning)
     run.output(
@@ -56,6 +70,7 @@ def validate(
             "ok": not problems,
             "datasets": found.datasets,
             "suites": found.suites,
+            **({"oracle": found.sound} if oracle else {}),
             "warnings": found.warnings,
             "problems": InputError(problems).problems,
         },
@@ -65,6 +80,7 @@ def validate(
                 for d in found.datasets
             ),
             *(f"ok: suite {s['name']}, {counted(s['cells'], 'cell')}" for s in found.suites),
+            *(f"ok: {f['fixture']} fails untouched and passes solved" for f in found.sound),
         ],
     )
     problems.raise_if_any()

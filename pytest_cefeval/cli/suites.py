@@ -1,4 +1,4 @@
-"""`estimate` and `scan`: what to check before a suite is paid for."""
+"""`instances`, `estimate` and `scan`: what to do before a suite is paid for."""
 
 import os
 import sys
@@ -110,6 +110,55 @@ def scan(invocation: Invocation, paths: tuple[Path, ...], task: str | None) -> N
 
 
 @command()
-def instances(invocation: Invocation) -> None:
-    """Turn fix commits into instances."""
-    raise NotImplementedError
+@click.argument("repo")
+@click.argument("commits", metavar="COMMIT...", nargs=-1, required=True)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The JSON Lines file to add them to.",
+)
+@click.option("--setup", metavar="COMMAND", help="Installs what the tests need.")
+@click.option("--test", metavar="COMMAND", help="Runs the tests, if pytest does not.")
+def instances(
+    invocation: Invocation,
+    repo: str,
+    commits: tuple[str, ...],
+    output: Path,
+    setup: str | None,
+    test: str | None,
+) -> None:
+    """Turn fix commits, or ranges such as v1..v2, into instances for the repo-tests task."""
+    from pytest_cefeval.agents.bundled.repo_tests.mining import Miner
+    from pytest_cefeval.agents.repos import locate
+    from pytest_cefeval.errors import CefError
+    from pytest_cefeval.names import counted
+
+    miner = Miner(invocation.project, locate(repo, Path.cwd()), output, setup, test)
+    known, chosen = miner.known_ids(), miner.commits(commits)
+    progress = invocation.progress("commits")
+    made, kept, skipped, lines = [], [], {}, []
+    for done, commit in enumerate(chosen, 1):
+        if (name := miner.instance_id(commit)) in known:
+            kept.append(name)
+            lines.append(f"kept {name}")
+        else:
+            try:
+                instance = miner.add(commit)
+            except CefError as error:
+                skipped[name] = str(error)
+                invocation.warn(f"skipped {name}: {error}")
+            else:
+                made.append(name)
+                fixed = counted(len(instance.fail_to_pass), "test")
+                lines.append(f"wrote {name}: {fixed} to fix, {len(instance.pass_to_pass)} to keep")
+        progress(done, len(chosen))
+    if not (made or kept):
+        raise InputError(f"{repo}: no commit gave an instance")
+    if made:
+        lines.append(
+            f"Each problem_statement in {output} is a commit message. "
+            "Rewrite those that give the fix away or say too little."
+        )
+    invocation.output({"written": made, "kept": kept, "skipped": skipped}, lines)

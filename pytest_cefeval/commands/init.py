@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import tomli
 
@@ -12,9 +13,6 @@ from pytest_cefeval.tomlfile import TomlFile
 DATASET = "example"
 
 _CONFIG = """\
-[tool.cefeval]
-store = {store}
-concurrency = 4
 
 [tool.cefeval.workflows.example]
 target = "example_workflow:run"
@@ -60,22 +58,37 @@ _CASES = {
 def scaffold(folder: Path, store: str | None = None) -> tuple[list[Path], list[Path]]:
     """The files that were written, and those that were there already and are kept."""
     pyproject = folder / "pyproject.toml"
-    existing = TomlFile(pyproject) if pyproject.exists() else None
-    if existing and "cefeval" in existing.data.get("tool", {}):
+    if "cefeval" in tool_tables(pyproject):
         return [], [pyproject]
-    config = _CONFIG.format(store=json.dumps(store, ensure_ascii=False))
-    if store is None:
-        config = config.replace("store = null\n", "")
-    if existing:
-        config = _appendable(existing, config)
-
     files = {folder / "example_workflow.py": _WORKFLOW.encode()}
     # One of that name is the user's own, and gets no case of ours.
-    kept = sorted(folder.glob(f"datasets/{DATASET}")) + sorted(folder.glob(f"datasets/{DATASET}.*"))
-    for case_id, (text, expected) in () if kept else _CASES.items():
+    own = sorted(folder.glob(f"datasets/{DATASET}")) + sorted(folder.glob(f"datasets/{DATASET}.*"))
+    for case_id, (text, expected) in () if own else _CASES.items():
         case = {"id": case_id, "input": {"text": text}, "expected": expected}
         files[folder / "datasets" / DATASET / "cases" / f"{case_id}.json"] = encode_file(case)
-    written = []
+    written, kept = write_project(pyproject, main_table(store) + _CONFIG, files)
+    return written, own + kept
+
+
+def tool_tables(pyproject: Path) -> dict[str, Any]:
+    """The `[tool]` table, which is empty if there is no such file yet."""
+    tables: dict[str, Any] = TomlFile(pyproject).data.get("tool", {}) if pyproject.exists() else {}
+    return tables
+
+
+def main_table(store: str | None) -> str:
+    """The start of `[tool.cefeval]`."""
+    location = f"store = {json.dumps(store, ensure_ascii=False)}\n" if store else ""
+    return f"[tool.cefeval]\n{location}"
+
+
+def write_project(
+    pyproject: Path, config: str, files: dict[Path, bytes]
+) -> tuple[list[Path], list[Path]]:
+    """Adds `config` and `files`, and overwrites nothing. Returns what was written and kept."""
+    if pyproject.exists():
+        config = _appendable(TomlFile(pyproject), config)
+    written, kept = [pyproject], []
     for path, content in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -86,7 +99,7 @@ def scaffold(folder: Path, store: str | None = None) -> tuple[list[Path], list[P
             kept.append(path)
     with pyproject.open("ab") as file:
         file.write(config.encode())
-    return [pyproject, *written], kept
+    return written, kept
 
 
 def _appendable(existing: TomlFile, config: str) -> str:

@@ -1,16 +1,17 @@
 """Everything that a run would check first, for a whole project."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_cefeval.agents.suite import find_suite, find_suites, load_tasks
+from pytest_cefeval.agents.oracle import oracle_problem
+from pytest_cefeval.agents.suite import find_suite, find_suites, load_suite, load_tasks
 from pytest_cefeval.agents.tasks import TaskRegistry
 from pytest_cefeval.commands.plan import Planner, Source
 from pytest_cefeval.commands.setting import Options, Setting
 from pytest_cefeval.config import Project
-from pytest_cefeval.errors import Problems
+from pytest_cefeval.errors import InputError, Problems
 from pytest_cefeval.store.opening import DEFAULT_FOLDER, StoreOptions, open_store
 from pytest_cefeval.targets.workflow import WorkflowChoice
 
@@ -22,6 +23,8 @@ class Validation:
     datasets: list[dict[str, Any]] = field(default_factory=list)
     suites: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # Fixtures that fail untouched and pass when solved.
+    sound: list[dict[str, str]] = field(default_factory=list)
 
     def check(
         self,
@@ -64,6 +67,30 @@ class Validation:
             with self.problems.gather():
                 self._check_suite(planner, path)
 
+    def check_oracle(
+        self, names: Sequence[str], tasks: TaskRegistry | None, progress: Callable[[int, int], None]
+    ) -> None:
+        """Grades each fixture of those suites untouched and solved; of all that can be, if none."""
+        project = Project.find()
+        registry = load_tasks(project, tasks, self.problems)
+        suites = []
+        for path in [find_suite(project, name) for name in names] or find_suites(project).values():
+            with self.problems.gather():
+                suite = load_suite(project, path, registry, for_grading=True)
+                if hasattr(suite.task, "solve"):
+                    suites.append(suite)
+                elif names:
+                    raise InputError(f"{path}: task {suite.task.name!r} has no solve() to try")
+        if not (suites or self.problems):
+            raise InputError(f"{project.root}: no suite's task has solutions for --oracle to try")
+        planned = [(suite, fixture) for suite in suites for fixture in suite.fixtures.values()]
+        for done, (suite, fixture) in enumerate(planned, 1):
+            if problem := oracle_problem(suite, fixture):
+                self.problems.append(f"{suite.file.path}: {fixture.id}: {problem}")
+            else:
+                self.sound.append({"suite": suite.name, "fixture": fixture.id})
+            progress(done, len(planned))
+
     def _check_dataset(self, planner: Planner, source: Source) -> None:
         plan = planner.dataset(source)
         # With no target, the dataset may still serve `cef_case` functions or `--cef-target`.
@@ -78,6 +105,7 @@ class Validation:
 
     def _check_suite(self, planner: Planner, path: Path) -> None:
         suite = planner.suite(path).suite
+        suite.settings()  # Reads every fixture, and finds each one's commit.
         suite.rehearse()
         self.warnings += suite.warnings
         self.suites.append({"name": suite.name, "cells": len(suite.run_ids)})

@@ -11,6 +11,8 @@ from pytest_cefeval.store.protocol import EvalStore
 DIFF = "git-diff.patch"
 # The commands that grading ran, and what they printed.
 GRADER_OUTPUT = "grader.txt"
+# The traceback of a fault.
+FAULT = "fault.txt"
 # What it takes to grade the cell again. It is not meant to be read by people.
 WORK = "work.json"
 

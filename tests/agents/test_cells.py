@@ -101,8 +101,8 @@ def test_a_malformed_usage_file_is_reported(bench):
 
 @pytest.mark.parametrize("refusal", ["echo 'HTTP 429' >&2; exit 1", "exit 75"])
 def test_a_transient_error_is_retried_in_a_fresh_repo_and_paid_for(bench, refusal):
-    first = f"touch $ROOT/tried litter; {COMMIT}; {refusal}"
-    script = f"{USE} if [ -e $ROOT/tried ]; then ls; {COMMIT}; else {first}; fi"
+    first = f"touch $OUT/tried litter; {COMMIT}; {refusal}"
+    script = f"{USE} if [ -e $OUT/tried ]; then ls; {COMMIT}; else {first}; fi"
     record = bench.run(script, agent=PRICED)
     assert (record.cell["status"], record.cell["attempts"], record.cell["commits"]) == ("ok", 2, 1)
     assert bench.artifacts["stdout.txt"] == "a.txt\n"
@@ -130,12 +130,12 @@ def test_back_off_grows_and_is_not_timed(bench):
 @pytest.mark.parametrize("rest", ["sleep 60", "exit 75"], ids=["working", "backing off"])
 def test_a_stopped_cell_is_cut_short_with_its_cost(bench, rest):
     def stop():
-        wait_until((bench.root / "started").exists)
+        wait_until((bench.out / "started").exists)
         bench.experiment.cancelled.set()
 
     threading.Thread(target=stop).start()
     with pytest.raises(CutShort) as cut:
-        bench.run(f"{USE} touch $ROOT/started; {rest}", agent=PRICED, suite=suite_toml(backoffS=60))
+        bench.run(f"{USE} touch $OUT/started; {rest}", agent=PRICED, suite=suite_toml(backoffS=60))
     assert cut.value.record.metrics.cost == pytest.approx(COST_OF_USE)
     assert cut.value.record.cell["composite"] == 0
 

@@ -78,7 +78,7 @@ def test_estimate_sums_by_provider_and_keeps_unpriced_apart(sandbox):
     assert (estimated["runs"], estimated["wallS"]) == (9, 360)
     total = sandbox.cefeval("estimate", "--suite", "s", "--jobs", 1).expect().out.splitlines()[3]
     assert total.split() == ["total", "9", "0:09:00", "$2.20", "+", "unpriced"]
-    assert not (sandbox.root / "ran").exists()
+    assert not (sandbox.root / "out/ran").exists()
     assert not (sandbox.root / ".cefeval").exists()
 
 
@@ -120,7 +120,7 @@ def test_a_cell_that_runs_again_keeps_both_runs_files(sandbox):
     write_project(sandbox, "if [ -e $2/ran ]; then echo second; else echo first; exit 3; fi")
     options = ("--suite", "s", "--experiment", "e", "--retry-errors")
     sandbox.cefeval("eval", *options).expect()
-    sandbox.write("ran", "")
+    sandbox.write("out/ran", "")
     sandbox.cefeval("eval", *options).expect()
     kept = sandbox.root.glob(".cefeval/tasks/tidy/experiments/e/artifacts/*/*/stdout.txt")
     printed = {path.parent.name: path.read_text() for path in kept}
@@ -131,4 +131,4 @@ def test_a_cell_that_runs_again_keeps_both_runs_files(sandbox):
 def test_validate_finds_a_misspelt_weight_as_a_run_would(sandbox):
     write_project(sandbox, "touch $2/ran", weights="claen = 1")
     assert "did you mean 'clean'" in sandbox.cefeval("validate").expect(4).err
-    assert not (sandbox.root / "ran").exists()
+    assert not (sandbox.root / "out/ran").exists()

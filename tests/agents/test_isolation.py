@@ -81,18 +81,18 @@ def test_the_users_git_changes_nothing_and_is_not_changed(bench, users_repo, own
     [
         "git config status.showUntrackedFiles no",
         "mkdir .git/info; echo left > .git/info/exclude",
-        'git config core.fsmonitor "touch $ROOT/ran;:"',
+        'git config core.fsmonitor "touch $OUT/ran;:"',
         "git config --unset core.hooksPath; mkdir .git/hooks; cd .git/hooks; "
-        'printf "#!/bin/sh\\ntouch $ROOT/ran" > post-index-change; chmod +x *',
+        'printf "#!/bin/sh\\ntouch $OUT/ran" > post-index-change; chmod +x *',
         "mkdir .git/info; echo '* filter=x' > .git/info/attributes; touch -d 2001-01-01 a.txt; "
-        'git config filter.x.clean "touch $ROOT/ran; cat"',
+        'git config filter.x.clean "touch $OUT/ran; cat"',
     ],
 )
 def test_what_the_agent_plants_in_dot_git_does_not_reach_grading(bench, planted):
     bench.task.grade = plain_grade
     record = bench.run(f"{COMMIT}; touch left; {planted}")
     assert (record.error, record.cell["clean"]) == (None, False)
-    assert not (bench.root / "ran").exists()
+    assert not (bench.out / "ran").exists()
 
 
 def test_scratch_repos_are_under_the_namespace_and_removed(bench, scratch):

@@ -12,10 +12,10 @@ from tests.support.suites import COMMIT, living
 
 # In the background, in a new session, orphaned with an empty environment, and deaf to SIGTERM.
 STRAYS = """
-sleep 300 & echo $! >> $ROOT/pids
-setsid sleep 300 & echo $! >> $ROOT/pids
-(env -i setsid sleep 300 >/dev/null 2>&1 & echo $! >> $ROOT/pids)
-(trap '' TERM HUP; setsid sleep 300 & echo $! >> $ROOT/pids)
+sleep 300 & echo $! >> $OUT/pids
+setsid sleep 300 & echo $! >> $OUT/pids
+(env -i setsid sleep 300 >/dev/null 2>&1 & echo $! >> $OUT/pids)
+(trap '' TERM HUP; setsid sleep 300 & echo $! >> $OUT/pids)
 """
 
 
@@ -24,7 +24,7 @@ setsid sleep 300 & echo $! >> $ROOT/pids
     [("true", "ok"), ("sleep 300", "timeout"), ("trap '' TERM; sleep 300", "timeout")],
 )
 def test_strays_are_gone_before_grading(bench, ending, status):
-    pids = bench.root / "pids"
+    pids = bench.out / "pids"
     bench.task.grade = lambda *_: {"clean": True, "alive": len(living(pids))}
     record = bench.run(f"{STRAYS}{COMMIT}; {ending}", timeout_ms=1000)
     assert len(pids.read_text().split()) == 4
@@ -32,9 +32,9 @@ def test_strays_are_gone_before_grading(bench, ending, status):
 
 
 def test_a_lost_supervisor_is_our_fault_and_leaves_nothing_either(bench):
-    record = bench.run("setsid sleep 300 & echo $! $$ > $ROOT/pids; kill -9 $PPID; sleep 300")
+    record = bench.run("setsid sleep 300 & echo $! $$ > $OUT/pids; kill -9 $PPID; sleep 300")
     assert "was killed" in record.fault
-    assert living(bench.root / "pids") == []
+    assert living(bench.out / "pids") == []
 
 
 def test_only_marked_processes_are_ended():

@@ -23,7 +23,7 @@ def logged(together=1):
 
 
 def events(sandbox):
-    log = sandbox.root / "log"
+    log = sandbox.root / "out/log"
     return [line.split() for line in log.read_text().splitlines()] if log.exists() else []
 
 
@@ -107,7 +107,7 @@ def test_a_stopped_run_leaves_nothing_and_resumes(sandbox, scratch, mode, number
         "env -i setsid sleep 300 & echo $! $$ $PPID > $2/p; mv $2/p $2/pids; sleep 300; fi; "
     )
     write_project(sandbox, script + logged(), models=["a/1", "a/2", "a/3"])
-    pids = sandbox.root / "pids"
+    pids = sandbox.root / "out/pids"
     process = sandbox.start("pytest", "--cef-suite", "s", "--cef-experiment", "e", *mode)
     wait_until(pids.exists)
     os.killpg(process.pid, number)
@@ -143,7 +143,7 @@ def test_collection_writes_nothing(sandbox, scratch):
 
 def test_a_secret_given_as_a_flag_is_not_kept(sandbox):
     write_project(sandbox, "cat $2/secret")
-    sandbox.write("secret", "only-on-the-command-line")
+    sandbox.write("out/secret", "only-on-the-command-line")
     sandbox.cefeval("eval", "--suite", "s", "--secret", "only-on-the-command-line").expect()
     [kept] = sandbox.root.glob(".cefeval/**/stdout.txt")
     assert kept.read_text() == "[redacted]"

@@ -77,11 +77,11 @@ def test_weights_may_be_off_by_a_thousandth(bench, weight):
 
 
 def test_an_undeclared_metric_is_found_by_rehearsal_before_any_agent_runs(bench, scratch):
-    subject = bench.load("touch $ROOT/ran", suite=suite_toml("claen = 1"))
+    subject = bench.load("touch $OUT/ran", suite=suite_toml("claen = 1"))
     assert list(scratch.iterdir()) == []
     with pytest.raises(InputError, match=r"s.toml:8: weight 'claen' .*did you mean 'clean'"):
         subject.describe("exp")
-    assert not (bench.root / "ran").exists()
+    assert not (bench.out / "ran").exists()
     assert list((scratch / "cefeval").iterdir()) == []
 
 

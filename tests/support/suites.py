@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from pathlib import Path
 
 import psutil
@@ -81,13 +82,17 @@ class TidyTask:
 
 
 def write_project(sandbox, script="", config="", **suite):
-    """A project whose `shell` agent runs `script` with the model as $1 and the root as $2."""
+    """A project whose `shell` agent runs `script` with the model as $1 and a folder as $2.
+
+    It may write to that folder, which is `out` in the project.
+    """
+    (sandbox.root / "out").mkdir(exist_ok=True)
     sandbox.env["PYTHONPATH"] = str(REPO)
-    command = json.dumps(["sh", "-c", script, "sh", "{model}", "{root}"])
+    command = json.dumps(["sh", "-c", script, "sh", "{model}", "{root}/out"])
     sandbox.write(
         "pyproject.toml",
         '[tool.cefeval]\ntasks = ["tests.support.suites:TidyTask"]\n'
-        f"[tool.cefeval.agents.shell]\ncommand = {command}\n{config}",
+        f"[tool.cefeval.agents.shell]\ncommand = {command}\nwritable = ['out']\n{config}",
     )
     write_fixture(sandbox.root / "fixtures/one")
     sandbox.write("suites/s.toml", suite_toml(**suite))
@@ -97,22 +102,29 @@ class Artifacts(dict):
     """Stands in for the store, and keeps a cell's files by name."""
 
     def put(self, key, data):
-        self[key.split("/", 3)[3]] = data.decode()
+        self[key.split("/", 3)[3]] = os.fsdecode(data)
+
+    def get(self, key):
+        text = super().get(key.split("/", 3)[3])
+        return None if text is None else os.fsencode(text)
 
 
 class Bench:
-    """Loads a suite and runs its first cell in this process. `$ROOT` is the project's folder."""
+    """Loads a suite and runs its first cell in this process. Its agent may write to `$OUT`."""
 
     def __init__(self, root):
         self.root = root
         write_fixture(root / "fixtures/one")
+        self.out = root / "out"
+        self.out.mkdir()
         self.task = TidyTask(root / "fixtures")
         self.artifacts = Artifacts()
         self.experiment = Parent("exp", store=self.artifacts)
 
     def load(self, script=COMMIT, *, suite=None, agent=None, config=None, **options):
         (self.root / "s.toml").write_text(suite or suite_toml())
-        table = {"command": ["sh", "-c", f"ROOT={self.root}; {script}"], **(agent or {})}
+        command = ["sh", "-c", f"OUT={self.out}; {script}"]
+        table = {"command": command, "writable": ["out"], **(agent or {})}
         settings = Config.model_validate({"agents": {"shell": table}, **(config or {})})
         tasks = task_registry([self.task])
         return load_suite_eval(Project(self.root, settings), "s.toml", tasks=tasks, **options)

@@ -7,15 +7,19 @@ import shutil
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_cefeval.agents.git import without_git
+from pytest_cefeval.agents.home import Home, is_own_file
 from pytest_cefeval.agents.processes import Finished, run_contained
+from pytest_cefeval.agents.sandbox import named_paths
 from pytest_cefeval.config import AgentConfig, ModelConfig
 from pytest_cefeval.errors import CefError, describe_exception
 from pytest_cefeval.redaction import without_secrets
+from pytest_cefeval.results.traces import ModelCall
 from pytest_cefeval.text import MAX_OUTPUT_BYTES
 
 
@@ -88,6 +92,7 @@ _TRANSIENT = re.compile(
     r"|^429\b|(?:http|status|error|code)\W{1,3}(?:408|429|50[0234]|529)\b",
     re.IGNORECASE | re.MULTILINE,
 )
+_REFUSED = re.compile(r"(?:^|http|status|error|code)\W{0,3}40[123]\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,7 @@ class Job:
     """One try of one cell."""
 
     model: Model
+    # Empty for the program's default.
     thinking: str
     prompt: str
     timeout_s: float
@@ -107,9 +113,15 @@ class Job:
     def prompt_file(self) -> Path:
         return self.state / "prompt.txt"
 
-    def home(self, variable: str, default: str) -> Path:
-        """The folder in which the agent keeps its settings and sessions."""
-        return Path(self.environment.get(variable) or Path.home() / default)
+    def folder(self, variable: str, default: str) -> Path:
+        """Where the agent keeps its settings and sessions."""
+        return settings_folder(self.environment, variable, default)
+
+
+def settings_folder(environment: Mapping[str, str], variable: str, default: str) -> Path:
+    """The folder that `variable` names, or else `default` in HOME."""
+    home = Path(environment.get("HOME") or Path.home())
+    return Path(environment.get(variable) or home / default).absolute()
 
 
 @dataclass(frozen=True)
@@ -126,6 +138,8 @@ class Report:
     error: str | None = None
     # The provider failed in a way that another try may not.
     transient: bool = False
+    # What stopped it says nothing of the model: a refused key, or a denied command.
+    is_fault: bool = False
     # The agent stopped at a time limit of its own.
     out_of_time: bool = False
 
@@ -151,6 +165,23 @@ class Agent(ABC):
     @abstractmethod
     def read(self, job: Job, finished: Finished) -> Report:
         """Called however the run ended."""
+
+    def named_files(self) -> list[Path]:
+        """The program, and the files that its arguments name. The sandbox lets it read them."""
+        return list(filter(os.path.isfile, named_paths(self.config.args)))
+
+    def has_own_home(self) -> bool:
+        """Whether a cell gives it a HOME of its own."""
+        return self.config.sandbox
+
+    @contextmanager
+    def moved_in(self, home: Home, environment: Mapping[str, str]) -> Iterator[dict[str, str]]:
+        """Gives `home` the user's settings and login. Yields the environment to run it in."""
+        yield home.environment(environment)
+
+    def transcript(self, job: Job) -> list[ModelCall]:
+        """The model calls that the program logged, however the run ended."""
+        return []
 
     def models(self) -> dict[str, Model] | None:
         """The catalog, with what config adds to it."""
@@ -188,6 +219,20 @@ class BuiltInAgent(Agent):
             raise CefError(f"agent {self.name!r} needs {self.program!r}, which is not on PATH")
         return [os.path.abspath(path), *args]
 
+    def named_files(self) -> list[Path]:
+        return [Path(self.command()[0]), *super().named_files()]
+
+    def has_own_home(self) -> bool:
+        # With no sandbox too, to keep the user's instructions and other cells' sessions away.
+        return True
+
+    def lend_personal(self, home: Home, source: Path, folder: str, names: Iterable[str]) -> None:
+        """Links the user's instructions and skills from `source` into `folder`, if asked to."""
+        if self.config.personal:
+            home.lend(Path.home() / ".agents", with_links=True)
+            for name in names:
+                home.lend(source / name, f"{folder}/{name}", with_links=True)
+
     def ask(self, *args: str, stdin: Path | None = None) -> str:
         """What the program prints for a question that calls no model, asked outside any project."""
         finished = run_contained(
@@ -224,6 +269,12 @@ def is_transient(message: str, status: int | None = None) -> bool:
     return bool(_TRANSIENT.search(message))
 
 
+def provider_failed(usage: Usage, message: str, status: int | None = None) -> Report:
+    """The report of a run that ended in an error from the model's provider."""
+    is_refused = status in (401, 402, 403) if status else bool(_REFUSED.search(message))
+    return Report(usage, message, is_transient(message, status), is_fault=is_refused)
+
+
 def last_words(finished: Finished) -> str:
     """The last few lines of stderr, or else of stdout."""
     tail = (finished.stderr.strip() or finished.stdout.strip())[-20_000:]
@@ -242,5 +293,7 @@ def json_objects(lines: Iterable[str | bytes]) -> Iterator[dict[str, Any]]:
 
 
 def read_log(path: Path) -> Iterator[dict[str, Any]]:
-    with path.open("rb") as file:
-        yield from json_objects(file)
+    """The entries of a JSON Lines file that an agent wrote."""
+    if is_own_file(path):
+        with path.open("rb") as file:
+            yield from json_objects(file)

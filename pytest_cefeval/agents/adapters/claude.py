@@ -3,8 +3,11 @@
 import functools
 import json
 import re
+import sys
 import tempfile
 import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +20,24 @@ from pytest_cefeval.agents.adapters.base import (
     Report,
     Tokens,
     Usage,
-    is_transient,
     json_objects,
+    provider_failed,
     read_log,
+    settings_folder,
 )
+from pytest_cefeval.agents.adapters.transcript import (
+    Transcript,
+    in_order,
+    parts_of,
+    text_of,
+    trace_usage,
+)
+from pytest_cefeval.agents.home import Home
 from pytest_cefeval.agents.processes import Finished
+from pytest_cefeval.names import some_of
+from pytest_cefeval.redaction import redact
+from pytest_cefeval.results.traces import ModelCall
+from pytest_cefeval.text import one_line
 
 _INITIALIZE = {"type": "control_request", "request_id": "1", "request": {"subtype": "initialize"}}
 _MODEL_KEYS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
@@ -36,6 +52,10 @@ _LIST_PRICE = re.compile(r"\$(\d+(?:\.\d+)?)/\$(\d+(?:\.\d+)?) per Mtok")
 _CACHE_READ, _CACHE_WRITE = 0.1, 1.25
 # Long waits for a provider are left to our retries, which are not timed.
 _OWN_RETRIES = "2"
+_FOLDER = ("CLAUDE_CONFIG_DIR", ".claude")
+# The rest of .claude.json is the user's history and MCP servers.
+_ACCOUNT_KEYS = ("oauthAccount", "primaryApiKey", "customApiKeyResponses", "userID")
+_PERSONAL = ("CLAUDE.md", "settings.json", "rules", "skills", "agents", "commands", "plugins")
 
 
 class ClaudeCode(BuiltInAgent):
@@ -57,14 +77,34 @@ class ClaudeCode(BuiltInAgent):
             models[entry["value"]] = models[entry["resolvedModel"]] = _model(entry)
         return models
 
+    def has_own_home(self) -> bool:
+        # There its login is in the Keychain, which it does not find from another HOME.
+        return sys.platform != "darwin"
+
+    @contextmanager
+    def moved_in(self, home: Home, environment: Mapping[str, str]) -> Iterator[dict[str, str]]:
+        users = settings_folder(environment, *_FOLDER)
+        with suppress(OSError, ValueError):
+            account_file = settings_folder(environment, _FOLDER[0], "") / ".claude.json"
+            stored = json.loads(account_file.read_bytes())
+            account = {key: stored[key] for key in _ACCOUNT_KEYS if key in stored}
+            home.place(".claude.json").write_text(json.dumps(account))
+        home.share_login(users / ".credentials.json", ".claude/.credentials.json")
+        self.lend_personal(home, users, ".claude", _PERSONAL)
+        temporary = {"CLAUDE_CODE_TMPDIR": str(home.temporary)}
+        yield home.environment(environment, _FOLDER[0]) | temporary
+
     def launch(self, job: Job) -> Launch:
         argv = self.command(
             # The plain `json` format changes its shape with the user's `verbose` setting.
             *("-p", "--verbose", "--output-format", "stream-json"),
             *("--session-id", _session_id(job), "--model", job.model.id),
-            *(() if job.thinking == "off" else ("--effort", job.thinking)),
+            *(() if job.thinking in ("off", "") else ("--effort", job.thinking)),
             *("--permission-mode", "dontAsk", "--allowedTools", "Bash,Edit,Write,Read,Skill"),
-            *("--setting-sources", "project", "--strict-mcp-config"),
+            # Not offered, since a model that tried them would be denied.
+            *("--disallowedTools", "WebFetch,WebSearch"),
+            *("--setting-sources", "user,project" if self.config.personal else "project"),
+            "--strict-mcp-config",
             *self.config.args,
         )
         retries = job.environment.get("CLAUDE_CODE_MAX_RETRIES", _OWN_RETRIES)
@@ -82,11 +122,24 @@ class ClaudeCode(BuiltInAgent):
         usage.subagents = result.get("subagent_stats", {}).get("spawned", usage.subagents)
         usage.model_time_s = result["duration_api_ms"] / 1000
         usage.ttft_s = result["ttft_ms"] / 1000 if "ttft_ms" in result else None
+        if denials := result.get("permission_denials"):
+            denied = some_of(map(_denied, denials), 3)
+            return Report(usage, f"Claude Code's permissions denied {denied}", is_fault=True)
         # `subtype` is "success" even after an API error.
         if not result["is_error"]:
             return Report(usage)
         message = result.get("result") or result["subtype"]
-        return Report(usage, message, is_transient(message, result.get("api_error_status")))
+        return provider_failed(usage, message, result.get("api_error_status"))
+
+    def transcript(self, job: Job) -> list[ModelCall]:
+        main, subagents = _logs(job)
+        return in_order(map(_transcript, (*main, *subagents)))
+
+
+def _denied(denial: dict[str, Any]) -> str:
+    given = denial.get("tool_input") or {}
+    what = given.get("command") or given.get("file_path") or ""
+    return f"{denial.get('tool_name')} {one_line(redact(str(what)))}".strip()
 
 
 def _model(entry: dict[str, Any]) -> Model:
@@ -102,18 +155,49 @@ def _session_id(job: Job) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, job.state.as_uri()))
 
 
+def _logs(job: Job) -> tuple[list[Path], list[Path]]:
+    """Those of the session, and those of its subagents."""
+    folder, session = job.folder(*_FOLDER), _session_id(job)
+    main = list(folder.glob(f"projects/*/{session}.jsonl"))
+    return main, list(folder.glob(f"projects/*/{session}/subagents/**/agent-*.jsonl"))
+
+
+def _reply_tokens(message: dict[str, Any]) -> Tokens:
+    used = message.get("usage") or {}
+    return Tokens(*(used.get(key) or 0 for key in _REPLY_KEYS))
+
+
+def _transcript(log: Path) -> Transcript:
+    transcript = Transcript()
+    replies: dict[str, ModelCall] = {}
+    for entry in read_log(log):
+        if entry.get("type") == "user":
+            parts = list(parts_of(entry["message"]["content"]))
+            is_tools = any(part.type == "tool_call_response" for part in parts)
+            transcript.hear("tool" if is_tools else "user", parts)
+        elif entry.get("type") == "assistant":
+            message = entry["message"]
+            if entry.get("isApiErrorMessage"):
+                refused = transcript.new_call(None, entry.get("timestamp"))
+                refused.error = text_of(message["content"])
+                continue
+            if message["id"] not in replies:
+                replies[message["id"]] = transcript.new_call(message["model"], entry["timestamp"])
+            call = replies[message["id"]]
+            call.output[0].parts += parts_of(message["content"])
+            call.usage = trace_usage(_reply_tokens(message))
+    return transcript
+
+
 def _logged_usage(job: Job) -> Usage:
-    home, session = job.home("CLAUDE_CONFIG_DIR", ".claude"), _session_id(job)
-    main = list(home.glob(f"projects/*/{session}.jsonl"))
-    subagents = list(home.glob(f"projects/*/{session}/subagents/**/agent-*.jsonl"))
+    main, subagents = _logs(job)
     # A reply has one entry for each of its blocks, all with the same id.
     replies: dict[str, Tokens] = {}
     closing = None
     for path in (*subagents, *main):
         for entry in read_log(path):
             if entry.get("type") == "assistant" and not entry.get("isApiErrorMessage"):
-                used = entry["message"].get("usage") or {}
-                replies[entry["message"]["id"]] = Tokens(*(used.get(k) or 0 for k in _REPLY_KEYS))
+                replies[entry["message"]["id"]] = _reply_tokens(entry["message"])
             elif entry.get("type") == "cost-state":
                 closing = entry
     tokens = functools.reduce(Tokens.plus, replies.values(), Tokens())

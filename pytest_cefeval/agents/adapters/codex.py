@@ -1,7 +1,8 @@
 """Codex. Its rollout files hold the usage: stdout leaves out subagents and failed turns."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,34 @@ from pytest_cefeval.agents.adapters.base import (
     Report,
     Tokens,
     Usage,
-    is_transient,
     json_objects,
+    provider_failed,
     read_log,
+    settings_folder,
 )
+from pytest_cefeval.agents.adapters.transcript import (
+    Transcript,
+    in_order,
+    parts_of,
+    text_of,
+    tool_call,
+    tool_response,
+    trace_usage,
+)
+from pytest_cefeval.agents.home import Home
 from pytest_cefeval.agents.processes import Finished
+from pytest_cefeval.results.traces import ModelCall, Part
+from pytest_cefeval.tomlfile import TomlFile
 
-# Some file systems round modification times.
-_CLOCK_SLACK_S = 5
+_FOLDER = ("CODEX_HOME", ".codex")
+_PERSONAL = ("AGENTS.md", "AGENTS.override.md", "skills", "rules", "agents", "plugins")
+_PERSONAL_KEYS = {
+    *("instructions", "developer_instructions", "model_instructions_file", "personality"),
+    *("experimental_instructions_file", "skills", "agents", "plugins", "mcp_servers", "hooks"),
+}
+# They lead to state outside the cell.
+_STATE_KEYS = {"sqlite_home", "log_dir", "projects", "notify"}
+_TOOL_CALLS = ("function_call", "custom_tool_call")
 
 
 class Codex(BuiltInAgent):
@@ -35,10 +56,24 @@ class Codex(BuiltInAgent):
             for entry in json.loads(self.ask("debug", "models", "--bundled"))["models"]
         }
 
+    @contextmanager
+    def moved_in(self, home: Home, environment: Mapping[str, str]) -> Iterator[dict[str, str]]:
+        users = settings_folder(environment, *_FOLDER)
+        if (users / "config.toml").is_file():
+            dropped = _STATE_KEYS if self.config.personal else _STATE_KEYS | _PERSONAL_KEYS
+            settings = _without(TomlFile(users / "config.toml").data, dropped)
+            home.place(".codex/config.toml").write_text(
+                "\n".join(_toml(settings)), encoding="utf-8"
+            )
+        home.copy(users / ".env", ".codex/.env")
+        home.share_login(users / "auth.json", ".codex/auth.json")
+        self.lend_personal(home, users, ".codex", _PERSONAL)
+        yield home.environment(environment, _FOLDER[0], "CODEX_SQLITE_HOME")
+
     def launch(self, job: Job) -> Launch:
         argv = self.command(
             *("exec", "--json", "-C", str(job.repo), "-m", job.model.id),
-            *("-c", f"model_reasoning_effort={job.thinking}"),
+            *(("-c", f"model_reasoning_effort={job.thinking}") if job.thinking else ()),
             *("-c", "approval_policy=never", "-c", "allow_login_shell=false"),
             # Its sandboxes keep .git read-only, and it would still exit 0.
             *("-s", "danger-full-access"),
@@ -56,24 +91,75 @@ class Codex(BuiltInAgent):
         usage = usage or Usage()
         if "turn.failed" in events:
             message = events["turn.failed"]["error"]["message"]
-            return Report(usage, message, is_transient(message))
+            return provider_failed(usage, message)
         return Report(usage, "Codex stopped before it had finished" if finished.ok else None)
 
+    def transcript(self, job: Job) -> list[ModelCall]:
+        return in_order(map(_transcript, _rollouts(job)))
 
-def _rollouts(job: Job, thread: str) -> Iterator[Path]:
-    """The files of the run's thread and of its subagents, whose session id is that thread's."""
-    since = job.prompt_file.stat().st_mtime - _CLOCK_SLACK_S
-    for path in job.home("CODEX_HOME", ".codex").glob("sessions/**/rollout-*.jsonl"):
-        try:
-            opening = next(read_log(path), {}) if path.stat().st_mtime >= since else {}
-        except FileNotFoundError:  # Another Codex has archived it.
-            continue
-        if path.stem.endswith(thread) or opening.get("payload", {}).get("session_id") == thread:
-            yield path
+
+def _without(settings: dict[str, Any], dropped: set[str]) -> dict[str, Any]:
+    kept = {key: value for key, value in settings.items() if key not in dropped}
+    if isinstance(profiles := kept.get("profiles"), dict):
+        kept["profiles"] = {name: _without(each, dropped) for name, each in profiles.items()}
+    return kept
+
+
+def _toml(table: dict[str, Any]) -> Iterator[str]:
+    """A `key = value` for each entry."""
+    return (f"{_toml_value(key)} = {_toml_value(value)}" for key, value in table.items())
+
+
+def _toml_value(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(_toml(value))}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml_value, value))}]"
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _rollouts(job: Job) -> list[Path]:
+    """One file for the run's thread, and one for each of its subagents."""
+    return sorted(job.folder(*_FOLDER).glob("sessions/**/rollout-*.jsonl"))
+
+
+def _transcript(rollout: Path) -> Transcript:
+    transcript = Transcript()
+    # The reply that is coming in, item by item, until its usage is logged.
+    call = None
+    for entry in read_log(rollout):
+        item = entry.get("payload") or {}
+        if entry.get("type") == "token_usage_record":
+            call = call or transcript.new_call(None, entry.get("timestamp"))
+            call.model = item.get("model")
+            call.usage = trace_usage(_tokens(item["usage"]))
+            call = None
+        elif entry.get("type") == "response_item":
+            role, parts = _message(item)
+            if role == "assistant":
+                call = call or transcript.new_call(None, entry.get("timestamp"))
+                call.output[0].parts += parts
+            elif parts:
+                transcript.hear(role, parts)
+    return transcript
+
+
+def _message(item: dict[str, Any]) -> tuple[str, list[Part]]:
+    """Who said it, and what."""
+    kind, call_id = item.get("type", ""), item.get("call_id")
+    if kind in _TOOL_CALLS:
+        arguments = item.get("arguments", item.get("input"))
+        return "assistant", [tool_call(call_id, item["name"], arguments)]
+    if kind.removesuffix("_output") in _TOOL_CALLS:
+        return "tool", [tool_response(call_id, item.get("output"))]
+    if kind == "reasoning":
+        return "assistant", [Part(type="reasoning", content=text_of(item.get("summary")))]
+    role = item.get("role", "user")
+    return "system" if role == "developer" else role, list(parts_of(item.get("content")))
 
 
 def _logged_usage(job: Job, thread: str) -> Usage | None:
-    paths = list(_rollouts(job, thread))
+    paths = _rollouts(job)
     tokens, turns, ttft_s = Tokens(), 0, None
     for path in paths:
         totals = {Tokens()}

@@ -20,12 +20,14 @@ from pytest_cefeval.agents.adapters.base import (
     is_transient,
     last_words,
 )
+from pytest_cefeval.agents.home import is_own_file
 from pytest_cefeval.agents.processes import Finished
 from pytest_cefeval.config import AgentConfig
 from pytest_cefeval.errors import CefError
 
 USAGE_VARIABLE = "CEFEVAL_USAGE_FILE"
 _PLACEHOLDER = re.compile(r"\{(python|root|model|thinking|prompt|repo)\}")
+_ROOTED_PATH = re.compile(r"""\{root\}/[^\s"';&|<>(),]+""")
 _Count = Annotated[int, Field(ge=0)]
 _Amount = Annotated[float, Field(ge=0)]
 
@@ -49,8 +51,11 @@ class _UsageFile(BaseModel):
 class CommandAgent(Agent):
     def __init__(self, name: str, config: AgentConfig, root: Path) -> None:
         super().__init__(name, config)
-        self._words = [*(config.command or ()), *config.args]
         self._fixed = {"python": sys.executable, "root": str(root)}
+
+    @property
+    def _words(self) -> list[str]:
+        return [*(self.config.command or ()), *self.config.args]
 
     def catalog(self) -> None:
         if not self.config.command:
@@ -64,6 +69,19 @@ class CommandAgent(Agent):
     def versions(self) -> dict[str, str]:
         return {}
 
+    def named_files(self) -> list[Path]:
+        # Inside a line for a shell, only a path that starts with {root} names a file of the agent.
+        rooted = (path for word in self._words for path in _ROOTED_PATH.findall(word))
+        values = (value for word in self._words for value in (word, word.partition("=")[2]))
+        named = [self._program(), *(_fill(text, self._fixed) for text in (*values, *rooted))]
+        return [Path(path) for path in named if os.path.isabs(path) and os.path.isfile(path)]
+
+    def _program(self) -> str:
+        """Found on our PATH, and not on one that the task sets."""
+        program = _fill(self._words[0], self._fixed)
+        found = None if os.sep in program else shutil.which(program)
+        return os.path.abspath(found) if found else self._words[0]
+
     def launch(self, job: Job) -> Launch:
         values = self._fixed | {
             "model": job.model.id,
@@ -72,7 +90,7 @@ class CommandAgent(Agent):
             "repo": str(job.repo),
         }
         return Launch(
-            [_fill(word, values) for word in self._words],
+            [_fill(word, values) for word in (self._program(), *self._words[1:])],
             {USAGE_VARIABLE: str(job.state / "usage.json")},
             prompt_on_stdin=not any("{prompt}" in word for word in self._words),
         )
@@ -81,10 +99,10 @@ class CommandAgent(Agent):
         report = Report()
         if finished.ending == "exited" and finished.code > 0:
             report.transient = finished.code == os.EX_TEMPFAIL or is_transient(last_words(finished))
-        try:
-            told = _UsageFile.model_validate_json((job.state / "usage.json").read_bytes())
-        except FileNotFoundError:
+        if not is_own_file(usage_file := job.state / "usage.json"):
             return report
+        try:
+            told = _UsageFile.model_validate_json(usage_file.read_bytes())
         except ValidationError as invalid:
             if not finished.ok:
                 return report  # It may have been ended halfway through writing the file.

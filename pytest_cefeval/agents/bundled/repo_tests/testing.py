@@ -1,0 +1,117 @@
+"""Running an instance's tests on a fresh copy, to which only the fix is carried over."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_cefeval.agents.bundled.repo_tests import patches
+from pytest_cefeval.agents.bundled.repo_tests.environment import Environment
+from pytest_cefeval.agents.bundled.repo_tests.instances import Instance
+from pytest_cefeval.agents.bundled.repo_tests.junit import Result, read_results
+from pytest_cefeval.agents.changes import changed, stamps
+from pytest_cefeval.agents.git import GitError
+from pytest_cefeval.agents.home import is_own_file
+from pytest_cefeval.agents.processes import run_contained
+from pytest_cefeval.errors import CefError
+from pytest_cefeval.redaction import without_secrets
+
+TEST_TIMEOUT_S = 600
+DEFAULT_COMMAND = (
+    "python -m pytest --junitxml={junit} --junit-prefix= --rootdir=. "
+    "--continue-on-collection-errors --maxfail=0 {tests}"
+)
+_PLACEHOLDER = re.compile(r"\{(junit|tests)\}")
+_SHOWN_CHARACTERS = 600
+
+
+@dataclass(frozen=True)
+class Report:
+    """What one run of the tests showed."""
+
+    results: list[Result]
+    # How the command ended, or why it did not start.
+    ending: str
+
+
+class TestCopy:
+    """A copy of the repo as it was set up, with the instance's `test_patch` applied."""
+
+    def __init__(self, instance: Instance, environment: Environment, folder: Path) -> None:
+        self._instance = instance
+        self._environment = environment
+        self._folder = folder
+        self.repo = environment.copy_to(folder)
+        try:
+            test_patch = patches.as_bytes(instance.test_patch)
+            self._patched_tests = patches.paths_in(test_patch, self.repo)
+            patches.apply(test_patch, self.repo)
+        except GitError as error:
+            raise CefError(f"test_patch does not apply to base_commit: {error}") from None
+
+    def listed_files(self) -> list[str]:
+        """The files that hold the listed tests, or else the tests that `test_patch` changes."""
+        named = dict.fromkeys(test.partition("::")[0] for test in self._instance.tests)
+        patched = filter(patches.is_test_file, self._patched_tests)
+        return self._existing([*named]) or self._existing([*patched])
+
+    def _existing(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if os.path.isfile(self.repo / name)]
+
+    def carry_over(self, diff: bytes) -> None:
+        """Applies `diff` without its changes to the tests and to whatever configures them."""
+        real_fix = set(patches.paths_in(patches.as_bytes(self._instance.patch), self.repo))
+        in_command = map(os.path.normpath, re.split(r"""[\s"'=;&|]+""", self._instance.test or ""))
+        named = {*self._patched_tests, *self.listed_files(), *in_command}
+
+        def is_left_out(path: str) -> bool:
+            if patches.configures_tests(path):
+                return True
+            # Where the real fix is made is code, whatever its name suggests.
+            return path not in real_fix and (
+                path in named
+                or patches.belongs_to_tests(path)
+                or patches.shadows_the_runner(path, self.repo)
+            )
+
+        _, fix = patches.split(diff, self.repo, is_left_out)
+        patches.apply(fix, self.repo)
+
+    def run(self, timeout_s: float) -> Report:
+        """Reads `{junit}`, or else every XML file that the command writes in the repo."""
+        junit = self._folder / "junit.xml"
+        files = self.listed_files()
+        if self._instance.test is None:
+            files = [name for name in files if name.endswith(".py")]
+        words = {"junit": [str(junit)], "tests": files}
+        template = self._instance.test or DEFAULT_COMMAND
+        command = _PLACEHOLDER.sub(lambda found: shlex.join(words[found[1]]), template)
+        before = stamps(self.repo) if "{junit}" not in template else None
+        variables = self._variables(junit if before is not None else None)
+        done = run_contained(
+            ["sh", "-c", command],
+            self.repo,
+            timeout_s,
+            env=variables,
+            readable=[self._environment.folder],
+        )
+        reports = [junit]
+        if junit.is_dir():
+            reports = sorted(junit.rglob("*.xml"))
+        elif before is not None and not junit.exists():
+            written = changed(before, stamps(self.repo))
+            reports = [self.repo / name for name in written if name.endswith(".xml")]
+        said = (done.stderr.strip() or done.stdout.strip())[-_SHOWN_CHARACTERS:]
+        return Report(read_results(filter(is_own_file, reports)), f"{done.outcome}: {said}")
+
+    def _variables(self, junit: Path | None) -> dict[str, str]:
+        ours = without_secrets(os.environ)
+        kept = {name: ours[name] for name in ours if not name.startswith(("PYTEST_", "PYTHONPATH"))}
+        variables = kept | self._environment.variables(self._folder) | {"PWD": str(self.repo)}
+        variables.pop("OLDPWD", None)
+        if junit:
+            # So that a plain `pytest` writes a report too.
+            variables["PYTEST_ADDOPTS"] += " " + shlex.quote(f"--junitxml={junit}")
+        return variables
