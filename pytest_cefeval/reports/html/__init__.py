@@ -1,1 +1,1 @@
-"""`report.html`: one file, with no use of the network."""
+"""The front end and its JSON view model, for `report.html` and `cefeval view`."""

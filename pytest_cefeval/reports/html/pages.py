@@ -1,236 +1,123 @@
-"""Whole pages: the verdict first, then the figures, then the runs."""
+"""The front end as one HTML file: with a view model inside, or empty for `cefeval view`."""
 
 import base64
 import hashlib
-import io
-from collections.abc import Iterable, Sequence
+import html
+import string
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from markupsafe import Markup
-
 from pytest_cefeval.analysis.comparison import Comparison
-from pytest_cefeval.analysis.leaderboard import leaderboard
-from pytest_cefeval.analysis.summary import by_case, headline_score, outcome, summary_of
-from pytest_cefeval.names import some_of
-from pytest_cefeval.reports import figures, tables, wording
-from pytest_cefeval.reports.html import parts
-from pytest_cefeval.reports.html.cards import (
-    COMPOSITE_AXIS,
-    PERCENT_AXIS,
-    confusion_cards,
-    overlay_cards,
-    suite_cards,
-    usage_cards,
+from pytest_cefeval.analysis.ranking import Leaderboard
+from pytest_cefeval.analysis.runs import natural, outcome
+from pytest_cefeval.reports.html import model
+from pytest_cefeval.reports.html.details import MOST_BYTES, MOST_RUNS, held_details
+from pytest_cefeval.reports.html.runs import Placed, RunList, script_json
+from pytest_cefeval.results.records import Results
+from pytest_cefeval.store.protocol import EvalStore
+from pytest_cefeval.text import printable
+
+_WEB = Path(__file__).parent / "web"
+# They share one scope, in this order, so that a page is one file with no build step.
+_SCRIPTS = (
+    *("dom", "address", "cards", "runs", "list", "values", "conversation", "case"),
+    *("overview", "store", "sources", "app"),
 )
-from pytest_cefeval.reports.html.parts import NOTHING, fill, join, table_card
-from pytest_cefeval.reports.rows import encode_json, value_room
-from pytest_cefeval.reports.wording import Fact, facts, run_name
-from pytest_cefeval.results.brief import shrink
-from pytest_cefeval.results.records import Results, RunRecord
-from pytest_cefeval.scoring.score import LIMIT_SCORER, Score
-from pytest_cefeval.text import one_line, printable
-
-_MOST_SCORES = 50
-# Shortening a line of this size would save little, and it is slow.
-_ALWAYS_WHOLE = 1500
-_STATES = {True: "passed", False: "missed", None: "unscored"}
-_CELL_FACTS = ("fixture", "model", "thinking", "rep", "attempts", "assistantTurns", "modelTimeS")
-
-
-def run_lines(results: Results, baseline: Results | None, comparison: Comparison | None) -> bytes:
-    """Each line holds the fields that `parseRun` in `report.js` names, in that order."""
-    marks = _marks(results, comparison)
-    before = by_case(baseline.runs) if baseline else {}
-    room = value_room(results) * (2 if results.is_suite else 1)
-    lines = io.BytesIO()
-    for run in results.runs:
-        case, metrics, own_marks = (
-            results.cases.get(run.case_id),
-            run.metrics,
-            marks.get(run.case_id, ()),
-        )
-        asked: tuple[Any, ...]
-        if run.cell:
-            asked = (
-                {key: run.cell[key] for key in _CELL_FACTS if key in run.cell},
-                None,
-                None,
-                None,
-            )
-            own_marks += ("contended",) * bool(run.cell.get("contended"))
-        else:
-            asked = (case.input, case.expected, case.tags, case.rubric) if case else (None,) * 4
-        earlier = None
-        if (same_case := before.get(run.case_id)) and "edited" not in own_marks:
-            # The same repeat if the baseline has it; runs are sorted by repeat.
-            earlier = same_case[min(run.repeat, len(same_case)) - 1]
-        head = (run_name(run, results.meta), own_marks, metrics.duration_ms, metrics.tokens)
-        line = encode_json((*head, metrics.cost, *asked, _side(run), earlier and _side(earlier)))
-        if len(line) > max(2 * room, _ALWAYS_WHOLE):
-            sides = [side and _short_side(side, room) for side in (run, earlier)]
-            short = [shrink(value, room) for value in asked]
-            line = encode_json((*head, metrics.cost, *short, *sides))
-        # With no "<" in it, no text can close the script element.
-        lines.write(b"\n" * bool(lines.tell()) + line.replace(b"<", b"\\u003c"))
-    return lines.getvalue()
-
-
-def _marks(results: Results, comparison: Comparison | None) -> dict[str, tuple[str, ...]]:
-    lists = {"flaky": summary_of(results).flaky}
-    if comparison:
-        diff = comparison.dataset_diff
-        moved = {"regressed": comparison.regressed, "fixed": comparison.fixed}
-        lists = {**moved, "new": diff.added, "edited": diff.edited, **lists}
-    marks: dict[str, tuple[str, ...]] = {}
-    for mark, case_ids in lists.items():
-        for case_id in case_ids:
-            marks[case_id] = (*marks.get(case_id, ()), mark)
-    return marks
-
-
-def _state(run: RunRecord) -> str:
-    if run.fault is not None:
-        return "fault"
-    if run.status == "completed":
-        return _STATES[outcome(run)]
-    return "timeout" if run.status == "timeout" else "error"
-
-
-def _scores(scores: Iterable[Score]) -> list[tuple[Any, ...]]:
-    return [
-        (s.key, s.passed, s.scorer == LIMIT_SCORER, s.expected, s.actual, s.reason, s.value)
-        for s in scores
-    ]
-
-
-def _side(run: RunRecord) -> tuple[Any, ...]:
-    return _state(run), run.fault or run.error, run.output, _scores(run.scores)
-
-
-def _short_side(run: RunRecord, room: int) -> tuple[Any, ...]:
-    misses_first = sorted(run.scores, key=lambda score: score.passed is not False)
-    scores = _scores(run.scores if len(run.scores) <= _MOST_SCORES else misses_first[:_MOST_SCORES])
-    each = room // max(4, len(scores))
-    short = [(key, *(shrink(value, each) for value in rest)) for key, *rest in scores]
-    return _state(run), shrink(run.fault or run.error, room), shrink(run.output, room), short
-
-
-_FOLDER = Path(__file__).parent
-_MOST_ROWS = 50
-_HALF_WIDTHS = (0.002, 0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6)
+_ELSEWHERE = (
+    f"This file holds the traces of up to {MOST_RUNS} runs that regressed or did not pass, in "
+    f"{MOST_BYTES // 10**6} MB. This run's trace and whole record are in the store, and "
+    "`cefeval view` shows them."
+)
+_SEARCHED = "Of a long output this file may hold only the start. `cefeval view` searches all of it."
 
 
 def experiment_page(
-    results: Results, baseline: Results | None, comparison: Comparison | None
-) -> bytes:
-    fields = table_card(tables.fields_table(summary_of(results), _MOST_ROWS))
-    changes = table_card(tables.changes_table(comparison, _MOST_ROWS)) if comparison else NOTHING
-    if results.is_suite:
-        cards = [*suite_cards(leaderboard(results.runs)), changes, fields]
-        _, *failures = tables.misses_tables(results, None, _MOST_ROWS)
-        cards += [table_card(each, wide=True) for each in failures]
-    else:
-        confusions = confusion_cards(results.runs, summary_of(results))
-        cards = [fields, changes, *confusions, *usage_cards(results.runs)]
-    return _page(results.meta.kind, results, baseline, comparison, cards)
-
-
-def comparison_page(series: Sequence[Results], comparison: Comparison) -> bytes:
-    """The experiments overlaid. The verdict and the runs are the last against the first."""
-    cards = overlay_cards(series, comparison)
-    return _page("comparison", series[-1], series[0], comparison, cards)
-
-
-def _page(
-    kind: str,
     results: Results,
     baseline: Results | None,
     comparison: Comparison | None,
-    cards: Sequence[Markup],
+    store: EvalStore | None = None,
 ) -> bytes:
-    listed = facts(results.meta, summary_of(results))
-    alerts = wording.alerts(results)
-    if comparison:
-        verdict = _verdict(comparison)
-        alerts += wording.comparison_warnings(comparison)
-    else:
-        verdict = _headline(results, listed.pop(0))
-    style, script, template = (
-        (_FOLDER / f"report.{suffix}").read_text("utf-8") for suffix in ("css", "js", "html")
-    )
-    page = Markup(template).format(
-        title=wording.what_ran(results.meta),
-        kind=kind,
-        runs_of=results.meta.kind,
-        about=_about(results, baseline),
-        verdict=verdict,
-        alerts=join(fill('<p class="alert {}">{}</p>', tone, text) for text, tone in alerts),
-        tiles=parts.tiles(listed),
-        cards=join(cards),
-        style=Markup(style),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-    )
-    top, _, bottom = printable(str(page)).encode().rpartition(b"<!-- runs -->")
-    return b"".join([top, run_lines(results, baseline, comparison), bottom])
+    """One experiment. With `store`, the page holds the traces of misses and regressions."""
+    return _single_file(model.one_experiment(results, baseline, comparison), store)
 
 
-def _about(results: Results, baseline: Results | None) -> Markup:
-    meta = results.meta
-    about = {
-        "experiment": meta.id,
-        "baseline": baseline and baseline.meta.id,
-        "baseline version": baseline and baseline.meta.workflow_version,
-        "started": meta.created_at and f"{meta.created_at[:16].replace('T', ' ')} UTC",
-        "commit": meta.git_commit and meta.git_commit[:10],
-        "drafts": some_of(meta.drafts, 3),
-        "rescored from": meta.rescored_from,
-        **meta.tool_versions,
+def comparison_page(
+    series: Sequence[Results], comparison: Comparison, store: EvalStore | None = None
+) -> bytes:
+    """Two experiments, or a trend of more, oldest first."""
+    return _single_file(model.history(series, comparison), store)
+
+
+def leaderboard_page(
+    experiments: Sequence[Results], board: Leaderboard, store: EvalStore | None = None
+) -> bytes:
+    """Variants or other rivals."""
+    return _single_file(model.rivals(experiments, board), store)
+
+
+def served_page() -> bytes:
+    """The front end alone, which asks its server for each view model."""
+    return _html("cefeval", "This page needs JavaScript.", b"", connect="'self'")
+
+
+def _single_file(page: model.Page, store: EvalStore | None) -> bytes:
+    data = page.to_json(served=False)
+    data["details"] = held_details(store, _wanted(page.runs)) if store and page.runs else {}
+    data |= {"elsewhere": _ELSEWHERE, "searchNote": _SEARCHED}
+    return _html(page.tab_title, _plain(data), script_json(data), connect="'none'")
+
+
+def _wanted(runs: RunList) -> dict[int, Placed]:
+    """By row: regressions, then misses, then unscored runs, each with the run shown beside it."""
+    listed = {id(each.results) for each in runs.shown if each.listed}
+    references = {id(each.results) for each in runs.shown if each.is_reference}
+    beside = {
+        (run.case_id, run.repeat): row
+        for row, (results, run) in enumerate(runs.placed)
+        if id(results) in references
     }
-    template = "<li>{} <b>{}</b></li>"
-    return join(fill(template, key, one_line(str(value))) for key, value in about.items() if value)
+    ranked = []
+    for row, (results, run) in enumerate(runs.placed):
+        is_regressed = runs.has(run, "change", "regressed")
+        if id(results) in listed and (is_regressed or outcome(run) is not True):
+            ranked.append((not is_regressed, outcome(run) is not False, natural(run.case_id), row))
+    rows = []
+    for *_, row in sorted(ranked)[:MOST_RUNS]:
+        run = runs.placed[row].run
+        rows += [row, beside.get((run.case_id, run.repeat), row)]
+    return {row: runs.placed[row] for row in rows}
 
 
-def _hero(tone: str | None, title: str, words: Markup, chart: Markup, caption: str) -> Markup:
-    figure = fill("<figure>{}<figcaption>{}</figcaption></figure>", chart, caption)
-    template = '<section class="verdict {}"><div><h2>{}</h2>{}</div>{}</section>'
-    return fill(template, tone or "", title, words, figure if chart else NOTHING)
+def _plain(data: dict[str, Any]) -> str:
+    """What is left where scripts may not run, as under Jenkins's default policy."""
+    verdict = data["verdict"]
+    lines = [
+        data["title"],
+        "",
+        verdict["title"],
+        *verdict["sentences"],
+        *(alert["text"] for alert in data["alerts"]),
+        "",
+        *(f"{fact['label']}: {fact['value']}  {fact['detail']}" for fact in data["facts"]),
+        "",
+        "The rest of this page needs JavaScript. If it is blocked here, download the file.",
+    ]
+    return "\n".join(lines)
 
 
-def _headline(results: Results, fact: Fact) -> Markup:
-    score, interval = headline_score(results.meta, summary_of(results))
-    chart = NOTHING
-    if score is not None and interval:
-        chart = parts.track(score, interval)
-        chart += parts.axis(COMPOSITE_AXIS if results.is_suite else PERCENT_AXIS)
-    words = fill(
-        '<p>{}</p><p class="note">No baseline to compare with.</p>',
-        fact.detail and f"{fact.detail[0].upper()}{fact.detail[1:]}.",
-    )
-    title = "Not scored" if score is None else f"{fact.value} {fact.label}"
-    return _hero(None, title, words, chart, f"{fact.label.capitalize()} and its 95% interval")
+def _html(title: str, plain: str, data: bytes, *, connect: str) -> bytes:
+    def read(name: str) -> str:
+        return (_WEB / name).read_text("utf-8")
 
-
-def _verdict(comparison: Comparison) -> Markup:
-    title = wording.verdict_title(comparison)
-    words = join(fill("<p>{}</p>", each) for each in wording.verdict_sentences(comparison))
-    lists = (
-        fill(
-            '<li><b class="{}">{:,} {}</b> {}</li>',
-            *(tone or "", len(names), label, one_line(wording.some_names(names), 1200)),
-        )
-        for label, names, tone in wording.case_lists(comparison)
-    )
-    words += fill('<ul class="moved">{}</ul>', join(lists))
-    chart, is_suite = NOTHING, comparison.measure == "composite"
-    if comparison.delta is not None and comparison.delta_interval:
-        reach = max(map(abs, comparison.delta_interval))
-        half = next((each for each in _HALF_WIDTHS if each >= reach), max(1.0, reach))
-        delta, low, high = (
-            0.5 + value / half / 2 for value in (comparison.delta, *comparison.delta_interval)
-        )
-        chart = fill('<div class="about-zero">{}</div>', parts.track(delta, (low, high)))
-        chart += parts.axis(figures.difference(half * at / 2, is_suite) for at in range(-2, 3))
-    caption = f"Change{'' if is_suite else ' in points'} and its 95% interval"
-    return _hero(title.tone, title.text, words, chart, caption)
+    script = '"use strict";\n' + "\n".join(read(f"{name}.js") for name in _SCRIPTS)
+    values = {
+        "title": html.escape(printable(title)),
+        "plain": html.escape(printable(plain)),
+        "style": read("style.css"),
+        "script": script,
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "connect": connect,
+    }
+    halves = read("page.html").split("$model")
+    return data.join(string.Template(half).substitute(values).encode() for half in halves)

@@ -1,0 +1,1 @@
+"""`cefeval view`: a read-only server for the front end in `reports/html`."""
