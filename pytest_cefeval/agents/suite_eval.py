@@ -165,7 +165,7 @@ class SuiteEval(CellEval):
 
     def describe(self, experiment_id: str) -> dict[str, Any]:
         self.rehearse()
-        versions = {}
+        versions: dict[str, Any] = {}
         for agent in {each.agent.name: each.agent for each in self.suite.contestants}.values():
             versions |= agent.versions()
         return {

@@ -58,6 +58,7 @@ class DatasetEval(Eval):
         repeats: int,
         timeout_ms: int,
         params: Mapping[str, Any],
+        no_judge: bool = False,
         function: str | None = None,
         body: Target | None = None,
     ) -> None:
@@ -71,6 +72,7 @@ class DatasetEval(Eval):
         self._workflow = workflow
         self._repeats = repeats
         self._timeout_ms = timeout_ms
+        self._no_judge = no_judge
         self._frozen: Frozen | None = None
         self._result_fields = None
         problems = Problems()
@@ -86,6 +88,8 @@ class DatasetEval(Eval):
                 result_fields=self._result_fields,
                 scorers=workflow.choice.scorers,
                 timeout_ms=timeout_ms,
+                no_judge=no_judge,
+                header_rubric=selection.rubric,
             )
             problems += self._grader.problems(selection.cases)
         problems.raise_if_any()
@@ -114,6 +118,7 @@ class DatasetEval(Eval):
             "live": self._workflow.live,
             "result_fields": self._result_fields,
             "repeats": self._repeats,
+            "no_judge": self._no_judge,
         }
 
     def pin(self, experiment_id: str) -> Callable[[], None] | None:

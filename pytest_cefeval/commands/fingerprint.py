@@ -50,9 +50,9 @@ class Fingerprint:
         changes = self._changes(eval, prefix_in(eval.scope, experiment_id))
         if changes and not self._setting.options.allow_changes:
             raise InputError(
-                f"cannot resume {experiment_id}: {some_of(changes)} changed since it began, and its "
-                "runs would be of two versions. Use another experiment id, or go on all the same "
-                "with --cef-allow-changes"
+                f"cannot resume {experiment_id}: {some_of(changes)} changed since it began, and "
+                "its runs would be of two versions. Use another experiment id, or go on all the "
+                "same with --cef-allow-changes"
             )
         return bool(changes)
 
@@ -94,7 +94,7 @@ class Fingerprint:
         ]
 
     def _unvouched(self, eval: Eval) -> list[str]:
-        """Files that may differ from the commit: edited ones, and Python that git does not track."""
+        """Files that may differ from the commit: edited ones, and untracked Python."""
         edited = self._differing_from(self.commit) if self.commit else self._tracked
         untracked = self._git("ls-files", "-z", "--others", "--exclude-standard", "*.py")
         if untracked is None:

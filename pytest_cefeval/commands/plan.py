@@ -218,6 +218,7 @@ class DatasetPlan(Plan):
             repeats=self.repeats,
             timeout_ms=self._setting.timeout_ms,
             params=variant.params,
+            no_judge=self._setting.options.no_judge,
             function=function,
             body=body,
         )

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
-from pytest_cefeval.analysis.ranking import params_of
 from pytest_cefeval.analysis.runs import Scoresheet, contestant_of, outcome, score_names, state
 from pytest_cefeval.analysis.summary import headline
 from pytest_cefeval.commands.baselines import baseline_ids
@@ -57,7 +56,7 @@ def _experiment_row(meta: Experiment, is_baseline: bool) -> Row:
         "score_low": low,
         "score_high": high,
         **{name: getattr(meta.summary, name, None) for name in (*_COUNTS, *_USAGE)},
-        **_spread("params", params_of(meta)),
+        **_spread("params", meta.params),
         **_spread("metrics", summary.metrics),
     }
 
@@ -109,7 +108,7 @@ def _run_row(results: Results, run: RunRecord) -> Row:
         "steps": metrics.steps,
         "cost": metrics.cost,
         "judge_cost": metrics.judge_cost,
-        **_spread("params", params_of(results.meta)),
+        **_spread("params", results.meta.params),
     }
     if run.cell:
         row |= {"fixture": run.cell.get("fixture"), "contestant": contestant_of(run)}

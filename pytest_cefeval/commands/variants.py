@@ -1,4 +1,4 @@
-"""Variants: every combination of the parameters' values, and of the targets if there are several."""
+"""Variants: every combination of the parameters' values, and of the targets if several."""
 
 import contextlib
 import hashlib

@@ -8,6 +8,7 @@ import pytest
 
 from pytest_cefeval.commands.plan import Planner
 from pytest_cefeval.commands.setting import Options, Setting
+from pytest_cefeval.commands.variants import parse_params
 from pytest_cefeval.config import Project
 from pytest_cefeval.errors import CefError, InputError, Problems
 from pytest_cefeval.plugin.arguments import Arguments, host_of
@@ -76,8 +77,10 @@ def _options(config: pytest.Config, arguments: Arguments) -> Options:
     return Options(
         workflow_id=option.cef_workflow,
         workflow=WorkflowChoice(
-            option.cef_workflow_version, option.cef_target and option.cef_target[-1]
+            option.cef_workflow_version, option.cef_target and option.cef_target[0]
         ),
+        targets=option.cef_target or (),
+        params=parse_params(option.cef_param or ()),
         datasets_folder=option.cef_dir and Path(option.cef_dir),
         dataset_version=option.cef_dataset_version,
         expect_columns=option.cef_expect or (),

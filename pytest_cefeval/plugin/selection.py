@@ -1,12 +1,14 @@
 """Which datasets, suites, cases and cells the command line asks for."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_cefeval.commands.plan import Origin, Planner
-from pytest_cefeval.datasets.local import FILE_SUFFIXES
 from pytest_cefeval.errors import Problems
 from pytest_cefeval.plugin.arguments import ALL, Arguments
+
+_SUITE_KEY = re.compile(rb"models|contestant")
 
 
 @dataclass
@@ -103,7 +105,7 @@ class Wanted:
             is_listed = any(source.path == folder for source in self._sources.local)
             has_cases = path.name == "cases" and self.arguments.has_options
             return self._sources.find(folder) if is_listed or has_cases else None
-        if path.suffix.lower() in FILE_SUFFIXES:
+        if self.arguments.means_dataset(path) or any(s.path == path for s in self._sources.local):
             return self._sources.find(path)
         is_suite = path.suffix == ".toml" and path.name != "pyproject.toml"
-        return path if is_suite and b"models" in path.read_bytes() else None
+        return path if is_suite and _SUITE_KEY.search(path.read_bytes()) else None

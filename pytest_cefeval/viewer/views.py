@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pytest_cefeval.analysis.comparison import compare_results, compare_series
-from pytest_cefeval.analysis.ranking import are_rivals, params_of, rank, variant_name
+from pytest_cefeval.analysis.ranking import are_rivals, rank, variant_name
 from pytest_cefeval.cases import Case
 from pytest_cefeval.commands.baselines import baseline_ids, cases_of
 from pytest_cefeval.commands.publish import count_runs
@@ -42,7 +42,7 @@ def _one(query: Query, key: str) -> str:
 
 
 def _series_of(meta: Experiment) -> str:
-    return one_line(" ".join(filter(None, [meta.subject, variant_name(params_of(meta))])))
+    return one_line(" ".join(filter(None, [meta.subject, variant_name(meta.params)])))
 
 
 def _dataset_names(metas: Sequence[Experiment]) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_cefeval.analysis.comparison import Comparison
-from pytest_cefeval.analysis.ranking import Leaderboard, params_of, rank, variant_name
+from pytest_cefeval.analysis.ranking import Leaderboard, rank, variant_name
 from pytest_cefeval.analysis.runs import by_case
 from pytest_cefeval.analysis.summary import headline, summary_of
 from pytest_cefeval.names import counted, some_of
@@ -161,7 +161,7 @@ def case_history(series: Sequence[Results]) -> Page:
 
 def _remark(meta: Experiment) -> str:
     """What sets an experiment apart from others of its dataset."""
-    return one_line(", ".join(filter(None, [variant_name(params_of(meta)), meta.note])), 300)
+    return one_line(", ".join(filter(None, [variant_name(meta.params), meta.note])), 300)
 
 
 def _summed_up(results: Results) -> Experiment:
