@@ -38,6 +38,7 @@ from .plugin.fixtures import CefCase as CefCase
 from .plugin.fixtures import CefRun as CefRun
 from .results.records import Experiment as Experiment
 from .results.records import RunRecord as RunRecord
+from .scorers.custom import ScoredRun as ScoredRun
 from .scoring.fields import score_fields as score_fields
 from .scoring.matches import matches as matches
 from .scoring.result_fields import check_result_compatibility as check_result_compatibility

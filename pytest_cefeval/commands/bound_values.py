@@ -10,6 +10,8 @@ from typing import Any
 
 # Where a service is and how to get in may change from one attempt to the next.
 _ACCESS = re.compile(r"key|token(?!s)|secret|passw|url|endpoint|host|port\b", re.IGNORECASE)
+# So may an address, a random id, a temporary path and the time of day.
+_PASSING = re.compile(r"https?://|[0-9a-f-]{32,36}$|/tmp/|1\d{9}\.\d+$|20\d\d-\d\d-\d\d[T ]\d\d:")
 _DEEPEST_VALUE = 6
 
 
@@ -23,7 +25,7 @@ def bound_values(code: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def _walk(name: str, value: Any, seen: set[int], depth: int) -> Iterator[tuple[str, Any]]:
     if isinstance(value, str | int | float):
-        if not str(value).startswith(("http://", "https://")):
+        if not _PASSING.match(str(value)):
             yield name, value
     elif depth and id(value) not in seen:
         seen.add(id(value))

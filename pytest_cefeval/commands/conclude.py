@@ -142,7 +142,7 @@ def _conclude(setting: Setting, closed: Sequence[_Closed], interrupted: bool) ->
         grid = ranked_with.get(id(results))
         if grid is None:
             conclusion.lines += [*closing_summary(results, comparison), *_remarks(setting, each)]
-            conclusion.lines.append(Line(""))
+            conclusion.lines += [*_report_line(setting, each.published), Line("")]
         elif results is grid.experiments[0]:
             variants = [one for one in closed if ranked_with.get(id(one.published.results)) is grid]
             conclusion.lines += _grid_lines(setting, grid, variants)
@@ -165,6 +165,8 @@ def _grid_lines(setting: Setting, grid: Ranked, variants: Sequence[_Closed]) -> 
     lines = leaderboard_lines(*grid)
     remarks = (line for each in variants for line in _remarks(setting, each, named=True))
     lines += dict.fromkeys(remarks)
+    by_id = {each.published.results.meta.id: each.published for each in variants}
+    lines += _report_line(setting, by_id[grid.board.standings[0].experiment], "the leader's ")
     for each in variants:
         if each.published.comparison:
             lines += [Line(""), *comparison_lines(each.published.comparison)]
@@ -172,7 +174,7 @@ def _grid_lines(setting: Setting, grid: Ranked, variants: Sequence[_Closed]) -> 
 
 
 def _remarks(setting: Setting, closed: _Closed, *, named: bool = False) -> list[Line]:
-    """What became of this attempt, and where the report is."""
+    """What became of this attempt."""
     published, tally, notes = closed
     meta = published.results.meta
     name = f"{variant_name(meta.params)}: " if named else ""
@@ -181,14 +183,19 @@ def _remarks(setting: Setting, closed: _Closed, *, named: bool = False) -> list[
         resumed = f"attempt {tally.attempt}: {tally.replayed:,} replayed, {tally.called:,} called"
         lines.append(Line(f"{name}resumed as {resumed}"))
     lines += [Line(name + note, "warn") for note in notes]
-    if not published.error:
-        key, location = f"{experiment_prefix(meta)}report.html", setting.opened.location
-        report = f"{location}/{key}" if setting.opened.is_local else f"{key} in {location}"
-        lines.append(Line(f"report: {report}"))
     if tally.unsaved:
         lines.append(Line("NOT SAVED ANYWHERE; store each record under its key:", "bad"))
         lines += [Line(f"{key} {record}") for key, record in tally.unsaved.items()]
     return lines
+
+
+def _report_line(setting: Setting, published: Published, whose: str = "") -> list[Line]:
+    key, location = (
+        f"{experiment_prefix(published.results.meta)}report.html",
+        setting.opened.location,
+    )
+    report = f"{location}/{key}" if setting.opened.is_local else f"{key} in {location}"
+    return [] if published.error else [Line(f"{whose}report: {report}")]
 
 
 def _with_store_lines(

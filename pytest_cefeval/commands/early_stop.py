@@ -38,6 +38,7 @@ class EarlyStop(Gate):
         self._awaited: dict[str, set[RunId]] = defaultdict(set)
         self._places: dict[Eval, dict[str, int]] = {}
         prefixes = {eval: prefix_in(eval.scope, each) for eval, each in experiment_ids.items()}
+        self.prefixes = prefixes
         for eval, run_id in selected:
             self._awaited[prefixes[eval]].add(run_id)
         grids: dict[object, dict[Eval, str]] = defaultdict(dict)

@@ -28,6 +28,8 @@ from pytest_cefeval.results.keys import prefix_in
 from pytest_cefeval.runner.eval import Eval
 
 _CANNOT_MATTER = re.compile(r"(README|CHANGELOG|LICEN[CS]E)[^/]*|\.git.*")
+# What counts although git does not track it.
+_SOURCES = ("*.py", "*/*.py", "*prompt*", "*prompt*/*", "*.j2", "*.jinja")
 _INSTALLED = re.compile(r"/(site|dist)-packages/|/pytest_cefeval/")
 
 
@@ -38,7 +40,8 @@ class Fingerprint:
         self._setting = setting
         self._root = setting.project.root.resolve()
         self._prefixes: list[str] = []
-        self._written: set[str] = set()
+        # The files whose change would refuse a resume, unless the runs themselves write them.
+        self._counted: set[str] = set()
 
     @functools.cached_property
     def commit(self) -> str | None:
@@ -61,11 +64,12 @@ class Fingerprint:
         prefix = prefix_in(eval.scope, experiment_id)
         files = {name: _digest_of_file(self._root / name) for name in self._unvouched(eval)}
         ours = {"commit": self.commit, "files": files, "values": _bound_values(eval)}
+        ours["session"] = self._setting.session_id
         is_new = self._setting.opened.store.put_if_absent(prefix + "code.json", _encode(ours))
         self._prefixes.append(prefix)
-        if self.commit or self._tracked:
-            _add_audit_hook()
-            _watching.add(self)
+        self._counted |= self._tracked | files.keys()
+        _add_audit_hook()
+        _watching.add(self)
         return not is_new and self.check(eval, experiment_id)
 
     def _changes(self, eval: Eval, prefix: str) -> list[str]:
@@ -73,6 +77,8 @@ class Fingerprint:
         try:
             began = json.loads(store.get(prefix + "code.json") or b"")
         except ValueError:  # an experiment from before there were fingerprints
+            return []
+        if began["session"] == self._setting.session_id:  # another worker of this very run
             return []
         files: dict[str, str | None] = began["files"]
         changed = {
@@ -94,11 +100,12 @@ class Fingerprint:
         ]
 
     def _unvouched(self, eval: Eval) -> list[str]:
-        """Files that may differ from the commit: edited ones, and untracked Python."""
+        """Files that may differ from the commit: edited ones, untracked code and prompts."""
         edited = self._differing_from(self.commit) if self.commit else self._tracked
-        untracked = self._git("ls-files", "-z", "--others", "--exclude-standard", "*.py")
+        untracked = self._git("ls-files", "-z", "--others", "--exclude-standard", *_SOURCES)
         if untracked is None:
-            untracked = [path.name for path in self._root.glob("*.py")]
+            paths = (path for each in _SOURCES for path in self._root.glob(each))
+            untracked = [str(path.relative_to(self._root)) for path in paths]
         names = {*(edited or ()), *untracked, *self._imported(), "pyproject.toml"}
         return sorted(name for name in names if self._matters(name, eval))
 
@@ -153,12 +160,12 @@ class Fingerprint:
         _watching.discard(self)
 
     def note_write(self, path: str) -> None:
-        """A tracked file that this process writes, such as a cache, must not block a resume."""
+        """A file that this process writes, such as a cache, must not block a resume."""
         if "/.cefeval/" in path or path.startswith(self._setting.opened.location + "/"):
             return
         name = os.path.relpath(os.path.realpath(path), self._root)
-        if name in self._tracked and name not in self._written:
-            self._written.add(name)
+        if name in self._counted:
+            self._counted.discard(name)
             data = os.fsencode(name)
             for prefix in self._prefixes:
                 with contextlib.suppress(CefError):

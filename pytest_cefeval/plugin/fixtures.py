@@ -62,6 +62,11 @@ class _CaseFixture:
         """The case's expectations, by field."""
         return self.case.expected
 
+    @property
+    def params(self) -> dict[str, Any]:
+        """The parameters of the variant that is being run."""
+        return dict(self._spec.variant.params)
+
     def __repr__(self) -> str:
         return repr(self._spec)
 

@@ -290,10 +290,22 @@ class Running:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
         self._unreached.discard(item)
+        if self.session.early_stop and item in self._chosen:
+            self._stop_waiting_for(item, self.session.early_stop)
         if nextitem is None:  # session fixtures must outlive the last run
             if _TIMER in item.stash:
                 self._config.hook.pytest_timeout_cancel_timer(item=item)
             self.session.settle()
+
+    def _stop_waiting_for(self, item: pytest.Item, early_stop: EarlyStop) -> None:
+        """A test whose fixture failed makes no run, and later runs must not wait for one."""
+        run, spec = self._run_of(item), self._chosen[item]
+        is_unmade = run is None or (run.inline and not run.is_over)
+        if is_unmade and spec.eval and not self._executor.stop_reason:
+            prefix = early_stop.prefixes[spec.eval]
+            early_stop.add(prefix, spec.run_id, None)
+            if self._worker:
+                self._worker.send("run", prefix, tuple(spec.run_id), None)
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         if excinfo.type is KeyboardInterrupt:

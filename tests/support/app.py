@@ -61,6 +61,16 @@ async def run_async(input, context):
     return answer(input, context)
 
 
+def by_skill(input, context):
+    """Right on the share of the cases that the parameter `skill`, or else $SKILL, names."""
+    log("start", context)
+    while context.params.get("hold") and is_held({"hold": True}):
+        time.sleep(0.01)
+    skill = float(context.params.get("skill") or os.environ["SKILL"])
+    log("end", context)
+    return Outcome({"n": int(input["difficulty"] < skill)}, cost=skill)
+
+
 def held_scorer(case, output):
     """Waits until the project's `released` file is there."""
     with open(HERE / "scoring.log", "a") as file:

@@ -20,6 +20,11 @@ def cases(count, **input):
     return [case(f"c{number:02}", **input) for number in range(count)]
 
 
+def graded_cases(count):
+    """For `app:by_skill`, the easiest first."""
+    return [case(f"c{number:02}", difficulty=number / count) for number in range(count)]
+
+
 class EvalProject(Sandbox):
     def __init__(self, root):
         super().__init__(root)
