@@ -149,7 +149,7 @@ class Scoresheet:
     def learn(self, runs: Iterable[RunRecord]) -> None:
         """Take in the scores of more runs."""
         for run in runs:
-            for score in _own_scores(run):
+            for score in own_scores(run):
                 each = (score.scorer, score.key)
                 if score.passed is not None:
                     self.judged.add(each)
@@ -170,7 +170,7 @@ class Scoresheet:
     def scores(self, run: RunRecord) -> Sequence[Score]:
         """The run's scores as they are counted, without its limits."""
         if is_measured(run):
-            return _own_scores(run)
+            return own_scores(run)
         case = self.cases.get(run.case_id) if run.cell is None else None
         expected = (case and case.expected) or {}
         return [
@@ -210,7 +210,8 @@ class Scoresheet:
         return ACCURACY if self.judged else next(iter(score_names(self.scales)), ACCURACY)
 
 
-def _own_scores(run: RunRecord) -> list[Score]:
+def own_scores(run: RunRecord) -> list[Score]:
+    """The scores on the run's record, without its limits."""
     scores = [score for score in run.scores if score.scorer != LIMIT_SCORER]
     value = run.cell and run.cell.get("composite")
     if not isinstance(value, int | float):

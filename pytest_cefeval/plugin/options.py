@@ -14,6 +14,7 @@ from pytest_cefeval.errors import CefError, InputError, Problems
 from pytest_cefeval.plugin.arguments import Arguments, host_of
 from pytest_cefeval.plugin.collect import Collection
 from pytest_cefeval.plugin.nodes import usage_error
+from pytest_cefeval.plugin.progress import PROGRESS, LiveProgress
 from pytest_cefeval.plugin.selection import Wanted
 from pytest_cefeval.plugin.terminal import Closing
 from pytest_cefeval.plugin.xdist import Controller, Expected
@@ -36,9 +37,11 @@ def wire(config: pytest.Config, arguments: Arguments) -> Collection:
     config.pluginmanager.register(collection, "cefeval-collection")
     if wanted.asked and not hasattr(config, "workerinput") and not config.option.collectonly:
         expected = Expected()
+        progress = LiveProgress()
+        config.pluginmanager.register(progress, PROGRESS)
         controller = None
         if getattr(config.option, "tx", None) and config.option.dist != "no":
-            controller = Controller(config, setting, expected)
+            controller = Controller(config, setting, expected, progress)
             config.pluginmanager.register(controller, "cefeval-controller")
         closing = Closing(config, setting, expected, controller)
         config.pluginmanager.register(closing, "cefeval-closing")

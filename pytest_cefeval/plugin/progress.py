@@ -10,17 +10,20 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Hashable
 from contextlib import ExitStack, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import pytest
 
-from pytest_cefeval.analysis.runs import state
+from pytest_cefeval.analysis.runs import is_measured, own_scores, state
 from pytest_cefeval.names import counted
 from pytest_cefeval.reports import figures
 from pytest_cefeval.results.records import RunRecord
+from pytest_cefeval.text import one_line
 
+# The name under which `LiveProgress` is registered.
+PROGRESS = "cefeval-progress"
 # Seconds until the first line, and between lines. A quick run shows none.
 _TERMINAL_PACE = (1.0, 0.2)
 _LOG_PACE = (10.0, 30.0)
@@ -30,55 +33,33 @@ _ERASE_BELOW = "\x1b[J"
 _BELOW_THE_CURSOR = _ERASE_BELOW + "\x1bD\x1bM\x1b7\x1bD\r{}\x1b8"
 
 
-class Finished(NamedTuple):
-    """What progress needs of a run. As a plain tuple it can come from an xdist worker."""
-
-    state: str
-    # A cell's composite, or the first value of a run that has no verdict.
-    value: float | None
-    paid: float | None
-    # Read from the store on a resume, which says nothing about the time left.
-    replayed: bool
-
-    @classmethod
-    def of(cls, record: RunRecord, *, replayed: bool = False) -> "Finished":
-        """Of a run that has been scored."""
-        ended = state(record)
-        value: Any = None
-        if record.cell:
-            value = record.cell.get("composite")
-        elif ended == "unscored":
-            value = next((s.value for s in record.scores if s.value is not None), None)
-        return cls(ended, value, record.metrics.paid, replayed)
-
-
 class Tally:
     """The runs so far, in words."""
 
     def __init__(self, started: float) -> None:
         self.total = 0
-        # How many runs wait on a rate limit, in each process.
-        self.waiting: dict[str, int] = {}
         self._states = Counter[str]()
-        self._values = 0
-        self._value_sum = 0.0
+        # For each numeric score: the sum of its values, and how many those are.
+        self._sums: dict[str, tuple[float, int]] = {}
         self._paid: float | None = None
         self._started = started
         self._ends: list[float] = []
 
-    def add(self, run: Finished, now: float) -> None:
-        self._states[run.state] += 1
-        if run.value is not None:
-            self._values += 1
-            self._value_sum += run.value
-        if run.paid is not None:
-            self._paid = (self._paid or 0) + run.paid
-        if not run.replayed:
+    def add(self, run: RunRecord, now: float, *, replayed: bool = False) -> None:
+        """A run that is `replayed` from the store says nothing about the time left."""
+        self._states[state(run)] += 1
+        for score in own_scores(run) if is_measured(run) else ():
+            if score.value is not None:
+                before, count = self._sums.get(score.key, (0, 0))
+                self._sums[score.key] = before + score.value, count + 1
+        if (paid := run.metrics.paid) is not None:
+            self._paid = (self._paid or 0) + paid
+        if not replayed:
             self._ends.append(now)
 
-    def line(self, now: float) -> str:
+    def line(self, now: float, waiting: int = 0) -> str:
         """What matters most comes first, since a narrow terminal cuts the end."""
-        states, waiting = self._states, sum(self.waiting.values())
+        states = self._states
         errors = states["error"] + states["timeout"]
         parts = [
             f"{states.total():,}/{self.total:,} runs",
@@ -92,15 +73,17 @@ class Tally:
         return ", ".join(part for part in parts if isinstance(part, str))
 
     def _score(self) -> str | None:
+        """The summary's headline, so far."""
         states = self._states
-        if self._values:
-            # As in the summary, a run that gave no answer counts as 0.
-            count = max(self._values, states.total() - states["passed"] - states["missed"])
-            return f"mean {figures.score(self._value_sum / count, True)}"
-        if states["passed"] or states["missed"]:
-            judged = states.total() - states["unscored"]
+        judged = states.total() - states["unscored"]
+        unmeasured = judged - states["passed"] - states["missed"]
+        if judged > unmeasured and "composite" not in self._sums:
             return f"{figures.percent(states['passed'] / judged)} passed"
-        return None
+        if not self._sums:
+            return None
+        name = "composite" if "composite" in self._sums else min(self._sums)
+        whole, count = self._sums[name]
+        return f"{one_line(name, 20)} {figures.score(whole / (count + unmeasured), True)}"
 
     def _time_left(self, now: float) -> str | None:
         left = self.total - self._states.total()
@@ -119,7 +102,9 @@ class LiveProgress:
     """A pytest plugin, for the process that owns the terminal. Any thread may feed it."""
 
     def __init__(self) -> None:
+        self.rate_limited_calls: Callable[[], int] = lambda: 0
         self._tally = Tally(time.monotonic())
+        self._over: set[Hashable] = set()
         self._lock = threading.RLock()
         self._stopped = threading.Event()
         self._cleanups = ExitStack()
@@ -127,19 +112,21 @@ class LiveProgress:
         self._drawn = ""
 
     def expect(self, runs: int) -> None:
-        """So many more runs are to come; a negative number, so many will not come after all."""
+        """So many runs are to come in all."""
         with self._lock:
-            self._tally.total += runs
+            self._tally = Tally(time.monotonic())
+            self._tally.total = runs
 
-    def add(self, run: Finished) -> None:
-        """A run has finished."""
+    def add(self, key: Hashable, record: RunRecord | None, *, replayed: bool) -> None:
+        """A run is over; with no record, it was not needed. A dead worker's runs come again."""
         with self._lock:
-            self._tally.add(run, time.monotonic())
-
-    def waiting(self, runs: int, process: str = "") -> None:
-        """So many runs of that process now wait on a rate limit."""
-        with self._lock:
-            self._tally.waiting[process] = runs
+            if key in self._over:
+                return
+            self._over.add(key)
+            if record:
+                self._tally.add(record, time.monotonic(), replayed=replayed)
+            else:
+                self._tally.total -= 1
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -191,7 +178,7 @@ class LiveProgress:
             with self._lock:
                 if self._stopped.is_set() or not self._tally.total:
                     continue
-                line = self._tally.line(time.monotonic())
+                line = self._tally.line(time.monotonic(), self.rate_limited_calls())
                 if self._in_place:
                     self._draw(line)
                 else:

@@ -19,6 +19,7 @@ from pytest_cefeval.plugin.fixtures import NO_VERDICT, WHOLE_RECORD, BodyTarget,
 from pytest_cefeval.plugin.internals import fixture_info, set_up_session_fixtures
 from pytest_cefeval.plugin.maxfail import MaxFail
 from pytest_cefeval.plugin.nodes import SPEC, EvalItem, Form, RunSpec, usage_error
+from pytest_cefeval.plugin.progress import PROGRESS, LiveProgress
 from pytest_cefeval.plugin.reporting import (
     annotate,
     awaits_assertions,
@@ -73,8 +74,12 @@ class Running:
         )
         self._executor = self.session.executor
         self._worker = None
+        self._progress = cast(LiveProgress, config.pluginmanager.get_plugin(PROGRESS))
+        runs = len({(spec.eval, spec.run_id) for spec in chosen.values()})
         if in_worker:
-            self._worker = Worker(tests, self.session, announcement, self.has_experiments)
+            self._worker = Worker(tests, self.session, announcement, self.has_experiments, runs)
+        else:
+            self._progress.expect(runs)
         self._max_fail = MaxFail(config, self._executor.stop)
         self._unstarted: dict[tuple[str, bool], list[pytest.Item]] = defaultdict(list)
         self._lacking_fixtures: dict[pytest.Item, BaseException] = {}
@@ -162,8 +167,12 @@ class Running:
     def _on_over(self, run: Run) -> None:
         if run.record:
             self._max_fail.on_record(run.record)
-        if self._worker and (run.record or not self._executor.stop_reason):
+        elif self._executor.stop_reason:
+            return
+        if self._worker:
             self._worker.send_run(run)
+        else:
+            self._progress.add(run.key, run.record, replayed=run.replayed)
 
     # Waiting for them, and reporting them.
 

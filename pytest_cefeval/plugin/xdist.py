@@ -26,6 +26,7 @@ from pytest_cefeval.plugin.internals import (
 )
 from pytest_cefeval.plugin.maxfail import MaxFail
 from pytest_cefeval.plugin.nodes import SPEC, usage_error
+from pytest_cefeval.plugin.progress import LiveProgress
 from pytest_cefeval.results.keys import RunId
 from pytest_cefeval.results.records import RunRecord
 from pytest_cefeval.runner.run import Run
@@ -58,7 +59,12 @@ class Worker:
     """A worker's end of the side channel."""
 
     def __init__(
-        self, tests: pytest.Session, session: Session, said: list[str], has_experiments: bool
+        self,
+        tests: pytest.Session,
+        session: Session,
+        said: list[str],
+        has_experiments: bool,
+        runs: int,
     ) -> None:
         self._session = session
         self._channel = tests.config.workerinput["cefeval"]["channel"]  # type: ignore[attr-defined]
@@ -66,13 +72,13 @@ class Worker:
         self._has_heard = threading.Event()
         if not ordinary:
             self._has_heard.set()
-        self.send("collected", said, ordinary, has_experiments)
+        self.send("collected", said, ordinary, has_experiments, runs)
         # If the controller is killed, its workers must not go on spending.
         self._channel.setcallback(self._on_message, endmarker=INTERRUPT)
 
     def _on_message(self, message: Any) -> None:
         if isinstance(message, tuple) and (early_stop := self._session.early_stop):
-            _, prefix, run_id, data = message
+            _, prefix, run_id, data, _ = message
             early_stop.add(prefix, RunId(*run_id), data and RunRecord.decode(data))
             return
         if message == INTERRUPT:
@@ -92,7 +98,8 @@ class Worker:
 
     def send_run(self, run: Run) -> None:
         """A run is over, with or without a record."""
-        self.send("run", run.experiment.prefix, tuple(run.id), run.record and run.record.encode())
+        data = run.record and run.record.encode()
+        self.send("run", run.experiment.prefix, tuple(run.id), data, run.replayed)
 
     def send_tallies(self, *, settled: bool = False) -> None:
         """The controller waits, at the end, for every worker's to be `settled`."""
@@ -103,7 +110,9 @@ class Worker:
 class Controller:
     """Fixes the id, relays stops, and forgives crashed workers."""
 
-    def __init__(self, config: pytest.Config, setting: Setting, expected: Expected) -> None:
+    def __init__(
+        self, config: pytest.Config, setting: Setting, expected: Expected, progress: LiveProgress
+    ) -> None:
         if host_of(config).tasks:
             raise pytest.UsageError("workers cannot see tasks given in code; name them in config")
         # Workers refuse any other mode, if it turns out that an eval is to run.
@@ -112,6 +121,7 @@ class Controller:
         self._config = config
         self._setting = setting
         self._expected = expected
+        self._progress = progress
         self._scheduler: LargeGroupScheduling | None = None
         self._channels: list[Any] = []
         self._tallies: dict[Any, list[Tally]] = {}
@@ -174,7 +184,7 @@ class Controller:
     def _on_message(self, channel: Any, message: Sequence[Any]) -> None:
         """On one of execnet's threads."""
         match message:
-            case ("collected", said, ordinary, has_experiments):
+            case ("collected", said, ordinary, has_experiments, runs):
                 with self._lock:
                     if not self._has_collected:
                         self._has_collected = True
@@ -182,6 +192,7 @@ class Controller:
                         self._ordinary_positions.update(range(len(ordinary)))
                         self._expected.unfinished.update(ordinary)
                         self._expected.has_experiments = has_experiments
+                        self._progress.expect(runs)
                     for run in self._runs:  # to a worker that takes a dead one's place
                         channel.send(run)
                 if self._stop or self._may_begin:
@@ -191,9 +202,10 @@ class Controller:
                 (self._unsettled.discard if settled else self._unsettled.add)(channel)
             case ("say", line):
                 self._unsaid.append(line)
-            case ("run", _, _, data):
-                if data:
-                    self._max_fail.on_record(RunRecord.decode(data))
+            case ("run", prefix, run_id, data, replayed):
+                if record := RunRecord.decode(data) if data else None:
+                    self._max_fail.on_record(record)
+                self._progress.add((prefix, run_id), record, replayed=replayed)
                 if self._setting.options.stop_early:
                     with self._lock:
                         self._runs.append(message)
