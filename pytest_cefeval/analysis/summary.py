@@ -27,8 +27,6 @@ from pytest_cefeval.results.summary import FieldSummary, Summary, TagSummary
 from pytest_cefeval.scoring.score import FIELD_SCORER
 from pytest_cefeval.text import one_line, printable
 
-__all__ = ["by_case", "headline", "headline_score", "outcome", "summarize", "summary_of"]
-
 _MOST_REASONS = 5
 
 
@@ -138,10 +136,6 @@ def headline(meta: Experiment, summary: Summary) -> Headline:
 def has_verdicts(summary: Summary) -> bool:
     """Not if outputs went unjudged and only errors failed: their 0% would measure nothing."""
     return summary.passed + summary.failed > (summary.errors if summary.unscored else 0)
-
-
-def headline_score(meta: Experiment, summary: Summary) -> tuple[float | None, Interval | None]:
-    return headline(meta, summary)[2:]
 
 
 def _fields(

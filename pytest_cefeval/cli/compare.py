@@ -69,7 +69,8 @@ def compare(
         raise InputError(f"{series[0].meta.dataset} has no other baseline; name two experiments")
     made = Compared.of(series, as_rivals)
     text = made.markdown()
-    write_files(({html: made.page()} if html else {}) | ({markdown: text} if markdown else {}))
+    page = {html: made.page(call.opened.store)} if html else {}
+    write_files(page | ({markdown: text} if markdown else {}))
     add_to_step_summary(text)
     failed = gate_failures(series[-1], made.comparison, least, fail_on_regression)
     lines = made.lines() + [Line(f"report: {path}") for path in (html, markdown) if path]

@@ -10,13 +10,13 @@ from typing import Any
 from pytest_cefeval.analysis.comparison import Comparison, compare_results, compare_series
 from pytest_cefeval.analysis.ranking import Leaderboard, are_rivals, rank
 from pytest_cefeval.analysis.runs import outcome
-from pytest_cefeval.analysis.summary import summarize
+from pytest_cefeval.analysis.summary import summarize, summary_of
 from pytest_cefeval.commands.baselines import find_baseline, load_results
 from pytest_cefeval.datasets.api import AnyStore, opened_store
 from pytest_cefeval.datasets.migration import migration_hint
 from pytest_cefeval.errors import CefError, InputError, Problems
 from pytest_cefeval.names import name_problem, suggestion
-from pytest_cefeval.reports.html.pages import comparison_page, experiment_page
+from pytest_cefeval.reports.html.pages import comparison_page, experiment_page, leaderboard_page
 from pytest_cefeval.reports.markdown import leaderboard_markdown, render_markdown
 from pytest_cefeval.reports.terminal import (
     Line,
@@ -34,10 +34,13 @@ from pytest_cefeval.results.repository import (
     list_experiments,
     read_export,
 )
+from pytest_cefeval.results.summary import Summary
 from pytest_cefeval.store.opening import OpenedStore
 from pytest_cefeval.store.protocol import EvalStore, children
 
 Named = Experiment | str | Path
+_COUNTS = ("runs", "passed", "failed", "unscored", "errors")
+_RESTATED = {"fields", "pass_rate_interval", "composite_interval"}
 
 
 def compare_experiments(
@@ -54,6 +57,22 @@ def compare_experiments(
     """
     finder = Finder(opened_store(store), workflow_id, dataset)
     return compare_series(finder.series([baseline, candidate, *later]))
+
+
+@dataclass
+class Found(Results):
+    """An experiment that was read again, and the summary that it was stored with."""
+
+    stored_summary: Summary | None = None
+
+    def published_figures(self) -> dict[str, Any]:
+        """What an earlier release worked out otherwise from the same runs; scripts keep that."""
+        stored, now = self.stored_summary, summary_of(self)
+        if stored is None or "paid_cost" in stored.model_fields_set:
+            return {}
+        if any(getattr(stored, key) != getattr(now, key) for key in _COUNTS):
+            return {}
+        return stored.model_dump(mode="json", include=_RESTATED, exclude_unset=True)
 
 
 @dataclass
@@ -120,7 +139,7 @@ class Finder:
             self.warn(f"its first baseline, {first}, is not in the store; --baseline takes a file")
         return found
 
-    def results(self, named: Named) -> Results:
+    def results(self, named: Named) -> Found:
         """With a summary of the records as they are now, whatever the meta says."""
         if isinstance(named, Experiment):
             meta = self._find(named.id, scope_of(named))
@@ -129,15 +148,17 @@ class Finder:
             results = read_export(named)
         else:
             results = load_results(self.opened, self.meta(str(named)))
-        results.meta.summary = summarize(results)
-        return results
+        found = Found(**vars(results), stored_summary=results.meta.summary)
+        found.meta.summary = summarize(found)
+        return found
 
     def series(self, names: Sequence[Named | Results]) -> list[Results]:
         """Beside other experiments, `latest` is of the dataset that they ran.
 
         As a baseline it is never the candidate itself, which would pass any gate.
         """
-        problems, found = Problems(), {}
+        problems = Problems()
+        found: dict[int, Results] = {}
         for at, named in enumerate(names):
             if isinstance(named, Results):
                 found[at] = named
@@ -198,11 +219,13 @@ def _is_file(named: str | Path) -> bool:
 def overview(results: Results, comparison: Comparison | None) -> dict[str, Any]:
     """The meta, with what a summary leaves out beside it."""
     missed = (run for run in results.runs if outcome(run) is False)
-    data = results.meta.model_dump(mode="json") | {
+    data: dict[str, Any] = results.meta.model_dump(mode="json") | {
         "missed": [{"caseId": run.case_id, "repeat": run.repeat} for run in missed],
         "unreadable": results.unreadable,
         "comparison": comparison and comparison.to_json(),
     }
+    if isinstance(results, Found):
+        data["summary"] |= results.published_figures()
     if results.is_suite:
         data["leaderboard"] = rank([results]).to_json()
     return data
@@ -267,8 +290,10 @@ class Compared:
             parts.append(render_markdown(self.series[-1], self.comparison))
         return b"\n".join(parts)
 
-    def page(self) -> bytes:
-        """One HTML file."""
+    def page(self, store: EvalStore) -> bytes:
+        """One HTML file, with those traces that `store` has."""
         if self.comparison is None:
-            return experiment_page(self.series[-1], None, None)
-        return comparison_page(self.series, self.comparison)
+            return experiment_page(self.series[-1], None, None, store)
+        if self.board:
+            return leaderboard_page(self.series, self.board, store)
+        return comparison_page(self.series, self.comparison, store)

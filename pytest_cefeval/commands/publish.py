@@ -1,7 +1,7 @@
 """Writing summaries and reports: to the store, from the spool, and as local copies."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from pytest_cefeval.clock import timestamp
 from pytest_cefeval.commands.baselines import find_baseline, with_cases
 from pytest_cefeval.commands.metrics import Metric, measure
 from pytest_cefeval.errors import InputError, Problems, StoreError
-from pytest_cefeval.reports.html.pages import experiment_page
+from pytest_cefeval.reports.html.pages import experiment_page, leaderboard_page
 from pytest_cefeval.reports.junit import render_junit
 from pytest_cefeval.reports.markdown import leaderboard_markdown, render_markdown
 from pytest_cefeval.reports.rows import dataset_csv, suite_files
@@ -29,11 +29,14 @@ from pytest_cefeval.store.spool import SpooledStore
 
 
 def render_reports(
-    results: Results, baseline: Results | None, comparison: Comparison | None
+    results: Results,
+    baseline: Results | None,
+    comparison: Comparison | None,
+    store: EvalStore | None = None,
 ) -> dict[str, bytes]:
-    """Every report of one experiment, by its file name."""
+    """Every report of one experiment, by its file name. The page's traces come from `store`."""
     # First, since making it takes the most memory.
-    page = experiment_page(results, baseline, comparison)
+    page = experiment_page(results, baseline, comparison, store)
     junit = render_junit(results)
     rows = suite_files(results) if results.is_suite else {"results.csv": dataset_csv(results)}
     return {
@@ -55,17 +58,17 @@ class Published:
     error: str | None = None
 
 
-def render(results: Results, baseline: Results | None) -> Published:
+def render(results: Results, baseline: Results | None, store: EvalStore | None = None) -> Published:
     """Summarise, compare and draw, and write nothing."""
     results.meta.summary = summarize(results)
     results.meta.compared_with = baseline.meta.id if baseline else None
     comparison = compare_results(baseline, results) if baseline else None
-    return Published(results, comparison, render_reports(results, baseline, comparison))
+    return Published(results, comparison, render_reports(results, baseline, comparison, store))
 
 
 def publish(store: EvalStore, results: Results, baseline: Results | None) -> Published:
     """Rebuild the reports. The meta is left as it is."""
-    published = render(results, baseline)
+    published = render(results, baseline, store)
     _write_reports(store, published)
     return published
 
@@ -109,7 +112,7 @@ def close_experiment(
             baseline = complete(results)
             if metrics is not None:
                 meta.summary = measure(store, results, metrics) if metrics else None
-            published = render(results, baseline)
+            published = render(results, baseline, store)
             _write_reports(store, published)
             store.put(prefix + "meta.json", encode_meta(meta))
             if shard and store.list(prefix + "shards/") != closed_shards:
@@ -174,20 +177,33 @@ def experiments_json(published: Sequence[Published]) -> dict[str, object]:
     }
 
 
-def session_markdown(published: Sequence[Published]) -> bytes:
-    """The leaderboards, then each experiment that is on none or has a baseline of its own."""
-    ranked = leaderboards(published)
+def _reported_alone(published: Sequence[Published], ranked: Sequence[Ranked]) -> list[Published]:
+    """Those that are on no leaderboard, or have a baseline of their own."""
     listed = {id(results) for each in ranked for results in each.experiments}
-    reports = [
-        each.files["report.md"]
-        for each in published
-        if each.comparison or id(each.results) not in listed
-    ]
+    return [each for each in published if each.comparison or id(each.results) not in listed]
+
+
+def session_markdown(published: Sequence[Published]) -> bytes:
+    """The leaderboards, then the other experiments."""
+    ranked = leaderboards(published)
+    reports = [each.files["report.md"] for each in _reported_alone(published, ranked)]
     return b"\n".join([*(leaderboard_markdown(*each) for each in ranked), *reports])
+
+
+def _session_pages(
+    published: Sequence[Published], store: EvalStore | None
+) -> Iterator[tuple[str, bytes]]:
+    """The same as pages, each with a name of its own."""
+    ranked = leaderboards(published)
+    for experiments, board in ranked:
+        yield f"{experiments[0].meta.id}.leaderboard", leaderboard_page(experiments, board, store)
+    for each in _reported_alone(published, ranked):
+        yield each.results.meta.id, each.files["report.html"]
 
 
 def write_copies(
     published: Sequence[Published],
+    store: EvalStore | None = None,
     *,
     json_path: Path | None,
     markdown_path: Path | None,
@@ -200,8 +216,7 @@ def write_copies(
     if markdown_path and published:
         copies[markdown_path] = session_markdown(published)
     if html_path:
-        pages = [(each.results.meta.id, each.files["report.html"]) for each in published]
-        for name, page in pages:
+        for name, page in _session_pages(published, store):
             beside = html_path.with_suffix(f".{name}{html_path.suffix}")
             copies[beside if html_path in copies else html_path] = page
     write_files(copies)

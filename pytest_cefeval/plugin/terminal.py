@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from pytest_cefeval.commands.conclude import Conclusion, conclude_session, conclude_workers
-from pytest_cefeval.commands.publish import experiments_json, write_copies
+from pytest_cefeval.commands.publish import experiments_json, session_markdown, write_copies
 from pytest_cefeval.commands.setting import Setting
 from pytest_cefeval.errors import CefError
 from pytest_cefeval.plugin.arguments import QUIET, host_of
@@ -104,9 +104,12 @@ class Closing:
         paths = (option.cef_json, option.cef_markdown, option.cef_html)
         json_path, markdown, html = [path and Path(os.path.expanduser(path)) for path in paths]
         try:
-            write_copies(published, json_path=json_path, markdown_path=markdown, html_path=html)
-            for each in published:
-                add_to_step_summary(each.files["report.md"])
+            store = self._setting.store
+            write_copies(
+                published, store, json_path=json_path, markdown_path=markdown, html_path=html
+            )
+            if published:
+                add_to_step_summary(session_markdown(published))
         except (CefError, OSError) as error:
             self._conclusion.lines.append(Line(str(error), "bad"))
             session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR

@@ -14,6 +14,7 @@ from pytest_cefeval.results.records import Results
 from pytest_cefeval.text import one_line
 
 _MOST_COLUMNS = 12
+_CONTENDED = "* shared its provider with other cells, so its time is not comparable"
 # Each run is in exactly one of these columns.
 _COUNTS: dict[str, tuple[Tone, Sequence[str]]] = {
     "passed": (None, ["passed"]),
@@ -81,7 +82,7 @@ def leaderboard_table(board: Leaderboard, most: int) -> Table:
     headers += ["median time", "tokens/run", "cost/run"]
     note = tables.notes(
         tables.more(len(board.standings), most),
-        tables.CONTENDED * any(each.contended for each in shown),
+        _CONTENDED * any(each.contended for each in shown),
     )
     return Table("Leaderboard", headers, rows, 2, note).without_blank_columns()
 

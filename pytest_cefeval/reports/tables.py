@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from pytest_cefeval.analysis.comparison import Change, Comparison
 from pytest_cefeval.analysis.difference import Difference
-from pytest_cefeval.analysis.leaderboard import Standing
 from pytest_cefeval.analysis.ranking import variant_name
 from pytest_cefeval.analysis.runs import by_case, natural, state
 from pytest_cefeval.analysis.sequential import SETTLED, Verdict
@@ -27,7 +26,6 @@ from pytest_cefeval.results.records import Experiment, Results, RunRecord
 from pytest_cefeval.results.summary import FieldSummary, Summary
 from pytest_cefeval.text import one_line, preview
 
-CONTENDED = "* shared its provider with other cells, so its time is not comparable"
 _NAME_WIDTH = 140
 _INPUT_WIDTH = 60
 # The id that a case gets from its input, when it has none of its own.
@@ -290,34 +288,6 @@ def _tag_changes_table(comparison: Comparison, most: int) -> Table:
     rows, note = _change_rows(comparison.tags, "tag", comparison.numeric, most)
     headers = ["by tag", "baseline", "candidate", "change"]
     return Table("Tags against the baseline", headers, rows, note=note)
-
-
-def cost_per_cell(standing: Standing) -> str:
-    if standing.cost is not None:
-        return figures.money(standing.cost)
-    return figures.UNKNOWN if standing.faults == standing.runs else "unpriced"
-
-
-def leaderboard_table(standings: Sequence[Standing], most: int) -> Table:
-    shown = standings[:most]
-    rows = [
-        row(
-            each.model,
-            each.thinking,
-            *score_cells(each.composite, each.interval, True),
-            f"{each.passed:,}/{each.runs:,}",
-            Cell(f"{each.failures:,}", "bad" if each.failures else None),
-            Cell(f"{each.faults:,}", "warn" if each.faults else None),
-            figures.duration(each.wall_ms) + "*" * each.contended,
-            figures.amount(each.tokens),
-            cost_per_cell(each),
-        )
-        for each in shown
-    ]
-    headers = ["model", "thinking", "composite", "95% interval", "passed", "failures", "faults"]
-    notes = [more(len(standings), most), CONTENDED * any(each.contended for each in shown)]
-    headers += ["wall time", "tokens/cell", "cost/cell"]
-    return Table("Leaderboard", headers, rows, 2, "; ".join(filter(None, notes)))
 
 
 def misses_tables(results: Results, comparison: Comparison | None, most: int) -> list[Table]:

@@ -27,7 +27,7 @@ def test_variants_get_a_leaderboard_that_leads_with_the_best(sandbox, exported):
         )
     )
     ran = sandbox.cefeval("compare", *files, "--markdown", "out.md", "--html", "out.html").expect()
-    for text in (ran.out, (sandbox.root / "out.md").read_text()):
+    for text in (ran.out, *(path.read_text() for path in sandbox.root.glob("out.*"))):
         assert "Best: m=large, with accuracy 93.3%. Not shown to be worse: m=medium." in text
         assert "Over 3 experiments" not in text
     data = sandbox.cefeval("compare", *files, "--json").json()

@@ -65,3 +65,5 @@ def test_local_copies_lead_with_the_leaderboard(tmp_path):
     assert (
         paths["markdown_path"].read_text().startswith("## tickets: 2 variants\n\n### Leaderboard")
     )
+    assert [page.name for page in tmp_path.glob("*.html")] == ["out.html"]
+    assert '"title":"model=p leads"' in paths["html_path"].read_text()

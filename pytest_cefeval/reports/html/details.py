@@ -1,46 +1,42 @@
 """Everything that is stored about one run: its whole record, its trace and its files."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from pytest_cefeval.errors import StoreError
 from pytest_cefeval.names import counted
 from pytest_cefeval.reports import figures
 from pytest_cefeval.reports.html.runs import Placed, case_row, score_rows, script_json
-from pytest_cefeval.results.artifacts import DIFF, GRADER_OUTPUT, WORK, artifact_keys
+from pytest_cefeval.results.artifacts import DIFF, FAULT, GRADER_OUTPUT, WORK, artifact_keys
 from pytest_cefeval.results.brief import shrink
-from pytest_cefeval.results.keys import RunId, experiment_prefix
+from pytest_cefeval.results.keys import RunId
 from pytest_cefeval.results.records import Experiment, RunRecord
-from pytest_cefeval.results.repository import Unreadable, read_run
-from pytest_cefeval.results.traces import ModelCall, Part, Trace, trace_key
+from pytest_cefeval.results.repository import Unreadable, read_run, read_trace
+from pytest_cefeval.results.traces import ModelCall, Part
 from pytest_cefeval.store.protocol import EvalStore, overlapped
 
 # What one file holds: so many runs, in so many bytes, with so many characters for each value.
 MOST_RUNS = 200
 MOST_BYTES = 10_000_000
 ROOM_IN_A_FILE = 50_000
-_FILE_TITLES = {DIFF: "Diff", GRADER_OUTPUT: "Grader output", "fault.txt": "Fault"}
+_FILE_TITLES = {DIFF: "Diff", GRADER_OUTPUT: "Grader output", FAULT: "Fault"}
 
 
 def run_detail(store: EvalStore, placed: Placed, room: int) -> dict[str, Any]:
     """Each value is cut to `room` characters. What cannot be read is named in `problems`."""
     meta, run = placed.results.meta, placed.run
     run_id = RunId(run.case_id, run.repeat)
-    problems: list[str] = []
-
-    def attempt(read: Callable[[], Any]) -> Any:
-        try:
-            return read()
-        except Unreadable as error:
-            problems.append(str(error))
-
-    whole = attempt(lambda: read_run(store, meta, run_id))
+    record, is_stored, problems = run, False, []
+    try:
+        whole = read_run(store, meta, run_id)
+    except Unreadable as error:
+        whole, problems = None, [str(error)]
     # An exported baseline may share its id with another experiment in this store.
-    is_stored = whole is not None and whole.started_at == run.started_at
-    trace = attempt(lambda: read_trace(store, meta, run_id)) if is_stored else None
+    if whole and whole.started_at == run.started_at:
+        record, is_stored = whole, True
+    trace = read_trace(store, meta, run_id) if is_stored else None
     calls = trace.calls if trace else []
-    record = whole if is_stored else run
     case = case_row(placed.results, run)
     return {
         "case": [shrink(value, room) for value in case] if case[1] is not None else None,
@@ -54,11 +50,6 @@ def run_detail(store: EvalStore, placed: Placed, room: int) -> dict[str, Any]:
         "problems": problems,
         "isStored": is_stored,
     }
-
-
-def read_trace(store: EvalStore, meta: Experiment, run_id: RunId) -> Trace | None:
-    data = store.get(trace_key(experiment_prefix(meta), run_id))
-    return Trace.model_validate_json(data) if data else None
 
 
 def _step(call: ModelCall, room: int) -> dict[str, Any]:
