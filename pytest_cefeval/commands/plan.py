@@ -305,6 +305,7 @@ class Planner:
                 timeout_ms=options.timeout_ms,
                 repeats=options.repeats,
                 tasks=self._tasks,
+                store=self.setting.opened.store,
             )
             self._suites[path] = SuitePlan(suite)
         return self._suites[path]
