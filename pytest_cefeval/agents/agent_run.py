@@ -16,7 +16,7 @@ from pytest_cefeval.agents.processes import Finished, ProcessError, Supervisor
 from pytest_cefeval.agents.rows import Try
 from pytest_cefeval.agents.sandbox import Sandbox
 from pytest_cefeval.agents.suite import Cell
-from pytest_cefeval.redaction import redact_json, without_secrets
+from pytest_cefeval.redaction import without_secrets
 from pytest_cefeval.results.artifacts import DIFF
 
 
@@ -47,7 +47,7 @@ class AgentRun:
         outcome.commits = state.commits
         outcome.keep(state.texts)
         if state.diff is not None:
-            outcome.artifacts[DIFF] = os.fsencode(redact_json(os.fsdecode(state.diff)))
+            outcome.artifacts[DIFF] = self._folder.storable_diff()
 
     @contextlib.contextmanager
     def _job(self) -> Iterator[tuple[Job, Sandbox | None]]:

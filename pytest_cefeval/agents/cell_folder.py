@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import json
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterator, Mapping
@@ -90,8 +91,9 @@ class CellFolder:
         """In the sandbox: a repo nested in this one can still make git run a program."""
         git_config = isolated_environ()["GIT_CONFIG_GLOBAL"]
         sandbox = self.sandbox and self.sandbox.allowing("read", [git_config])
-        sandbox = sandbox and sandbox.allowing("write", [self.folder])
-        self.state = read_state(self.prepared, self.folder, supervisor, sandbox)
+        (files := self.folder / "state").mkdir()
+        sandbox = sandbox and sandbox.allowing("write", [self.workdir, files])
+        self.state = read_state(self.prepared, files, supervisor, sandbox)
         self.prepared = dataclasses.replace(self.prepared, diff=self.state.diff or b"")
         return self.state
 
@@ -113,13 +115,18 @@ class CellFolder:
             self.check_state()
             raise
 
+    def storable_diff(self) -> bytes:
+        """Without secrets. To still apply, it keeps what only looks like one in the old lines."""
+        text = os.fsdecode(self.prepared.diff)
+        old_lines = re.findall(r"(?m)^[-@ ].*", text) if self._by_diff else None
+        return os.fsencode(redact_json(text, old_lines))
+
     def work(self) -> bytes | None:
         """With the diff, all that `restore` needs. None if that cannot be stored as it is."""
         made: dict[str, Any] | None
         if self._by_diff:
-            text = os.fsdecode(self.prepared.diff)
             is_whole = self.state and self.state.readable and self.state.diff is not None
-            made = {} if is_whole and redact_json(text) == text else None
+            made = {} if is_whole and self.storable_diff() == self.prepared.diff else None
         else:
             made = changes.capture(self.workdir, self._before)
         return None if made is None else json.dumps({"start": self._start(), **made}).encode()

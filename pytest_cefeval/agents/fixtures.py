@@ -110,20 +110,29 @@ def _source_commit(fixture: Fixture) -> str | None:
 def _check_start(fixture: Fixture, file: TomlFile) -> None:
     """Refuses a fixture whose repo would lack what it seems to be meant to hold."""
     source, place = source_repo(fixture), file.place(["source"])
-    if source is None:
-        entries = {path.name for path in fixture.dir.iterdir()} - _LITTER - {"fixture.toml"}
-        is_used = _history(fixture) or "dirty.patch" in entries
-        if entries and not is_used and not fixture.source.get("empty"):
-            raise InputError(
-                f"{file.path}: the agent would get an empty repository, without "
-                f"{some_of(sorted(entries))}; put its files in repo/, or set `empty = true` "
-                "under [source]"
-            )
-    elif "commit" not in fixture.source:
+    if source and "commit" not in fixture.source:
         if repos.is_url(source) or Path(source, ".git").exists():
             raise InputError(f"{place}: {source} is a repository, so [source] needs a `commit`")
         if not any(folder_files(Path(source))):
             raise InputError(f"{place}: {source} is not a folder with files in it")
+
+
+def unused_entries(fixture: Fixture) -> list[Path]:
+    """What the folder holds if `materialize` would make an empty repository, unasked."""
+    folder = Path(fixture.dir)
+    has_start = _history(fixture) or (folder / "dirty.patch").exists() or source_repo(fixture)
+    if has_start or fixture.source.get("empty") or not (folder / "fixture.toml").exists():
+        return []
+    return sorted(path for path in folder.iterdir() if path.name not in {*_LITTER, "fixture.toml"})
+
+
+def emptiness(fixture: Fixture) -> str:
+    """What to tell of a fixture that has `unused_entries`."""
+    names = some_of(path.name for path in unused_entries(fixture))
+    return (
+        f"{Path(fixture.dir, 'fixture.toml')}: materialize() gives an empty repository, without "
+        f"{names}; put the agent's files in repo/, or set `empty = true` under [source]"
+    )
 
 
 def fixture_files(fixture: Fixture, project_root: Path) -> Iterator[Path]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pytest_cefeval.agents.fixtures import emptiness, folder_files, unused_entries
 from pytest_cefeval.agents.suite import Suite, metric_problems
 from pytest_cefeval.agents.tasks import EvalTask, Fixture, Metrics, PreparedRun, weighted_sum
 from pytest_cefeval.errors import CefError, describe_exception
@@ -37,6 +38,9 @@ def prepare(task: EvalTask, fixture: Fixture, workdir: Path) -> PreparedRun:
     repo = Path(prepared.repo).resolve()
     if not (repo.is_dir() and repo.is_relative_to(workdir)):
         raise TaskFault(f"prepare must make the repo inside the workdir that it is given: {repo}")
+    # Loose files may be the grader's, for work that starts from nothing. They only get a warning.
+    if any(map(Path.is_dir, unused_entries(fixture))) and not any(folder_files(repo)):
+        raise TaskFault(emptiness(fixture))
     return prepared if prepared.repo == repo else dataclasses.replace(prepared, repo=repo)
 
 

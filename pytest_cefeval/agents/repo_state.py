@@ -101,12 +101,13 @@ def read_state(
     patch.touch()
     diff = git("diff", *whole, f"--output={patch}", base, "--")
     lines = log.stdout.split("\n")
+    is_usable = is_own_file(patch) and patch.stat().st_size <= MAX_DIFF_BYTES
     return RepoState(
         commits=[line.removeprefix("commit ") for line in lines if line.startswith("commit ")],
         texts={
             "git-log.txt": log.stdout + log.stderr,
             "git-status.txt": status.stdout + status.stderr + diff.stderr,
         },
-        diff=patch.read_bytes() if patch.stat().st_size <= MAX_DIFF_BYTES else None,
+        diff=patch.read_bytes() if is_usable else None,
         readable=log.ok and status.ok and diff.ok,
     )

@@ -11,6 +11,7 @@ from typing import Any
 from pytest_cefeval.agents import grading, rows
 from pytest_cefeval.agents.adapters.base import Usage
 from pytest_cefeval.agents.cell import CellRun, WorkMissing
+from pytest_cefeval.agents.fixtures import emptiness, unused_entries
 from pytest_cefeval.agents.git import git_version
 from pytest_cefeval.agents.oracle import trial
 from pytest_cefeval.agents.scratch import scratch_root
@@ -27,6 +28,8 @@ from pytest_cefeval.runner.eval import Eval, Provider
 from pytest_cefeval.runner.run import CutShort, Run
 from pytest_cefeval.store.folder import FolderStore
 from pytest_cefeval.store.protocol import EvalStore
+
+_MOST_WARNINGS = 3
 
 
 def checked_suite(
@@ -127,6 +130,9 @@ class SuiteEval(CellEval):
             )
             for key, cell in suite.cells.items()
         }
+        self.warnings = [
+            emptiness(each) for each in suite.fixtures.values() if unused_entries(each)
+        ][:_MOST_WARNINGS]
         # Between call and score, each with the record that it gave.
         self._called: dict[Run, tuple[CellRun, RunRecord]] = {}
 

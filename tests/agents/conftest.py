@@ -11,6 +11,7 @@ def scratch(tmp_path, monkeypatch):
     for name, folder in (("HOME", "home"), ("TMPDIR", "tmp")):
         (tmp_path / folder).mkdir()
         monkeypatch.setenv(name, str(tmp_path / folder))
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     monkeypatch.setattr(tempfile, "tempdir", None)
     return tmp_path / "tmp"
 

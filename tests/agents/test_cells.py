@@ -18,7 +18,7 @@ from tests.support.suites import COMMIT, TidyTask, suite_toml
 COLUMNS = (
     "runId cellId fixture model provider thinking rep status attempts contended wallS modelTimeS "
     "ttftS assistantTurns subagents tokensInput tokensOutput tokensCacheRead tokensCacheWrite "
-    "costUsd priced composite errorMessage commits clean"
+    "costUsd priced composite errorMessage contestant agent commits clean"
 )
 PRICED = {"models": {"p/m": {"input-price": 2.0, "output-price": 10.0, "cache-read-price": 0.5}}}
 USE = """echo '{"tokensInput": 1000, "tokensOutput": 100, "tokensCacheRead": 2000}' \
@@ -28,7 +28,7 @@ COST_OF_USE = 0.004
 
 def test_a_clean_run_is_graded_and_kept(bench):
     record = bench.run(f"echo out; echo err >&2; {COMMIT}; touch left")
-    assert (record.status, record.passed, record.fault) == ("completed", True, None)
+    assert (record.status, record.passed, record.fault) == ("completed", None, None)
     assert " ".join(record.cell) == COLUMNS
     assert record.cell["cellId"] == "one__p-m__low__r1"
     assert (record.cell["ttftS"], record.cell["subagents"]) == (-1, -1)
@@ -155,7 +155,8 @@ def test_a_fault_of_the_task_is_not_the_agents(bench, method, replacement, said,
     setattr(bench.task, method, replacement)
     record = bench.run(USE + COMMIT, agent=PRICED)
     assert said in record.fault
-    assert (record.status, record.passed, record.cell["composite"]) == ("failed", False, 0)
+    assert (record.cell["status"], record.passed, record.cell["composite"]) == ("error", False, 0)
+    assert record.awaits_scoring == (method != "prepare")
     assert record.metrics.cost == pytest.approx(cost)
     assert "Traceback" in bench.artifacts["fault.txt"]
 

@@ -27,7 +27,7 @@ def test_every_key_is_read(tmp_path):
         '[[group]]\r\ntype = "fix"\r\nsubject = "s"\r\npaths = ["a"]\r\n[source]\r\nany = 1\r\n'
     )
     write_fixture(tmp_path / "f/one", text)
-    expected = Fixture("x", tmp_path / "f/one", "é", 2, (Group("fix", "s", ("a",)),), 9)
+    expected = Fixture("x", tmp_path / "f/one", "é", 2, (Group("fix", "s", ("a",)),), 9, {"any": 1})
     assert load_fixtures(tmp_path / "f") == [expected]
 
 

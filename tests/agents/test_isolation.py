@@ -105,7 +105,8 @@ def test_scratch_repos_are_under_the_namespace_and_removed(bench, scratch):
 def test_repos_do_not_pile_up_during_a_run(bench, scratch):
     with contextlib.closing(bench.load()) as subject:
         for _ in range(3):
-            subject.call(Run(subject.run_ids[0], bench.experiment))
+            run = Run(subject.run_ids[0], bench.experiment)
+            subject.score(run, subject.call(run))
         wait_until(lambda: not os.listdir(next(scratch.glob("cefeval/*"))))
 
 

@@ -32,7 +32,8 @@ def test_strays_are_gone_before_grading(bench, ending, status):
 
 
 def test_a_lost_supervisor_is_our_fault_and_leaves_nothing_either(bench):
-    record = bench.run("setsid sleep 300 & echo $! $$ > $OUT/pids; kill -9 $PPID; sleep 300")
+    script = "setsid sleep 300 & echo $! $$ > $OUT/pids; kill -9 $PPID; sleep 300"
+    record = bench.run(script, agent={"sandbox": False})
     assert "was killed" in record.fault
     assert living(bench.out / "pids") == []
 

@@ -1,53 +1,21 @@
 """The real omp, Codex and Claude Code against a scripted model, with no other network."""
 
 import json
-import os
-import subprocess
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 
-from tests.support import model_server
-from tests.support.model_server import CACHED, FRESH, OUTPUT, PORT, SUBAGENT
+from tests.support.clis import Offline
+from tests.support.model_server import CACHED, FRESH, OUTPUT, SUBAGENT
 from tests.support.sandbox import Sandbox
 from tests.support.suites import COMMIT, living, suite_toml, write_fixture, write_project
-from tests.support.tools import missing, program
 
-URL = f"http://127.0.0.1:{PORT}"
-PRICES = {"input": 2, "output": 10, "cacheRead": 0.1, "cacheWrite": 2.5}
 COST_OF_REPLY = (FRESH * 2 + OUTPUT * 10 + CACHED * 0.1) / 1e6
-CODEX_CONFIG = f"""
-model_provider = "mock"
-check_for_update_on_startup = false
-analytics.enabled = false
-feedback.enabled = false
-features.plugins = false
-[model_providers.mock]
-name = "mock"
-base_url = "{URL}/v1"
-wire_api = "responses"
-env_key = "MOCK_KEY"
-request_max_retries = 0
-stream_max_retries = 0
-"""
-ENVIRONMENT = {
-    "MOCK_KEY": "dummy",
-    "ANTHROPIC_BASE_URL": URL,
-    "ANTHROPIC_API_KEY": "dummy",
-    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-    "CLAUDE_CODE_MAX_RETRIES": "0",
-    "DISABLE_AUTOUPDATER": "1",
-    # As when Claude Code itself runs pytest.
-    "CLAUDECODE": "1",
-}
 
 
 @dataclass(frozen=True)
 class Cli:
     agent: str
-    program: str
     version: str
     # Model ids that it lists itself, for the roles that need them. The others come from config.
     listed: dict
@@ -59,14 +27,12 @@ class Cli:
 CLIS = [
     Cli(
         "omp",
-        "omp",
         "18.2.3",
         {},
         {"tool": "task", "input": {"i": "x", "context": "x", "tasks": [{"task": SUBAGENT}]}},
         20,
     ),
     Cli(
-        "codex",
         "codex",
         "0.177.4",
         {"works": "gpt-5.5", "delegates": "gpt-6-sol"},
@@ -79,7 +45,6 @@ CLIS = [
     ),
     Cli(
         "claude-code",
-        "claude",
         "2.1.358",
         {"works": "claude-sonnet-5-6", "flaky": "claude-opus-5-6", "hangs": "claude-haiku-5-5"},
         {"tool": "Agent", "input": {"description": "x", "prompt": SUBAGENT}},
@@ -110,14 +75,11 @@ class Run:
     """A project for one CLI, in which each model plays one role."""
 
     def __init__(self, cli, folder):
-        self.cli, self.folder, self.sandbox = cli, folder, Sandbox(folder / "project")
-        self.binaries = Path(program(cli.program, "agents/node_modules/.bin")).parent
-        if subprocess.run([program("unshare"), "-rn", "true"], capture_output=True).returncode:
-            missing("a network namespace")
-        steps = scripts(cli, folder)
+        self.cli = cli
+        self.sandbox = Sandbox(folder / "project")
+        steps = scripts(cli, self.sandbox.root / "out")
         self.ids = {role: cli.listed.get(role, role) for role in steps}
         script = {self.ids[role]: each for role, each in steps.items()} | {"subagent": [{}]}
-        self.sandbox.write("../script.json", script)
         # The slow ones get a provider each, so that they wait side by side.
         slow = ("hangs", "stalls")
         self.selectors = {r: f"{r if r in slow else 'mock'}/{self.ids[r]}" for r in steps}
@@ -127,65 +89,29 @@ class Run:
         waiting = [self.selectors[role] for role in slow]
         suite = suite_toml(agent=cli.agent, models=waiting, fixtures=["brief"])
         self.sandbox.write("suites/slow.toml", suite)
-        self.write_home()
+        self.offline = Offline(self.sandbox, script, ["mock", *slow])
 
     def config(self):
         if self.cli.agent == "omp":
-            return ""
+            return "[tool.cefeval.agents.omp]\nwritable = ['out']"
         prices = "input-price = 2.0, output-price = 10.0, cache-read-price = 0.1"
         entries = [
             f'"{model}" = {{{prices * (role != "unpriced")}}}'
             for role, model in self.ids.items()
             if self.cli.agent == "codex" or role not in self.cli.listed
         ]
-        return "\n".join([f"[tool.cefeval.agents.{self.cli.agent}.models]", *entries])
-
-    def write_home(self):
-        models = [
-            {"id": role, "reasoning": True} | ({} if role == "unpriced" else {"cost": PRICES})
-            for role in self.ids
-        ]
-        served = {"baseUrl": f"{URL}/v1", "api": "openai-completions", "apiKey": "MOCK_KEY"}
-        providers = {name: {**served, "models": models} for name in ("mock", "hangs", "stalls")}
-        self.sandbox.write("../home/.omp/agent/models.yml", {"providers": providers})
-        self.sandbox.write("../home/.codex/config.toml", CODEX_CONFIG)
-        (self.folder / "tmp").mkdir()
-
-    def pytest(self, *args):
-        path = [self.binaries, Path(program("node")).parent, "/usr/bin", "/bin"]
-        environment = ENVIRONMENT | {
-            "HOME": str(self.folder / "home"),
-            "TMPDIR": str(self.folder / "tmp"),
-            "PATH": os.pathsep.join(map(str, path)),
-            **{
-                k: v for k, v in self.sandbox.env.items() if k.startswith(("PYTEST_", "PYTHONPATH"))
-            },
-        }
-        offline = [program("unshare"), "-rn", "sh", "-c", f'{program("ip")} link set lo up && "$@"']
-        server = [sys.executable, "-P", model_server.__file__, self.folder / "script.json"]
-        return subprocess.run(
-            [*offline, "sh", *server, sys.executable, "-m", "pytest", *args],
-            cwd=self.sandbox.root,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-        )
+        table = f"tool.cefeval.agents.{self.cli.agent}"
+        return "\n".join([f"[{table}]", "writable = ['out']", f"[{table}.models]", *entries])
 
     def row(self, role):
         rows = (record["cell"] for record in self.sandbox.records().values())
         return next(row for row in rows if row["model"] == self.selectors[role])
 
-    def requests(self, *models):
-        entries = map(json.loads, (self.folder / "script.log").read_text().splitlines())
-        return [entry for entry in entries if entry["request"].get("model") in models]
-
 
 @pytest.fixture(scope="module", params=CLIS, ids=lambda cli: cli.agent)
 def run(request, tmp_path_factory):
     made = Run(request.param, tmp_path_factory.mktemp("cli"))
-    finished = made.pytest("--cef-suite", "s", "--cef-suite", "slow")
-    assert finished.returncode == 0, finished.stdout + finished.stderr
+    made.offline.pytest("--cef-suite", "s", "--cef-suite", "slow").expect()
     return made
 
 
@@ -205,7 +131,7 @@ def test_its_commit_is_graded_with_the_right_usage(run):
 
 
 def test_the_prompt_and_level_reach_the_model(run):
-    sent = json.dumps(run.requests(run.ids["works"])[0])
+    sent = json.dumps(run.offline.requests(run.ids["works"])[0])
     assert "Commit it." in sent
     assert 'effort": "low"' in sent
 
@@ -217,7 +143,7 @@ def test_an_unpriced_model_is_unpriced(run):
 
 
 def test_subagents_are_counted(run):
-    row, requests = run.row("delegates"), run.requests(run.ids["delegates"])
+    row, requests = run.row("delegates"), run.offline.requests(run.ids["delegates"])
     assert (row["status"], row["subagents"]) == ("ok", 1), row
     assert len(requests) > 4
     assert_used(row, len(requests))
@@ -256,14 +182,13 @@ def test_a_timeout_in_a_request_or_a_tool_keeps_its_cost(run, role, replies):
     )
     assert_used(row, replies)
     assert row["costUsd"] > 0
-    assert living(run.folder / "pids") == []
+    assert living(run.sandbox.root / "out/pids") == []
 
 
 def test_models_and_levels_are_checked_against_its_own_list(run):
     right = run.selectors["works"]
     suite = suite_toml(agent=run.cli.agent, models=[right[:-1], right], thinking=["huge"])
     run.sandbox.write("suites/bad.toml", suite)
-    finished = run.pytest("--cef-suite", "bad")
-    assert finished.returncode == 4
-    assert f"(did you mean {right!r}?)" in finished.stdout + finished.stderr
-    assert "does not support thinking level 'huge'" in finished.stdout + finished.stderr
+    finished = run.offline.pytest("--cef-suite", "bad").expect(4)
+    assert f"(did you mean {right!r}?)" in finished.text
+    assert "does not support thinking level 'huge'" in finished.text

@@ -118,8 +118,7 @@ def test_the_registry_rejects_duplicates_and_non_tasks():
         task_registry([TidyTask, TidyTask(), object()])
     assert raised.value.problems == [
         "duplicate task name 'tidy'",
-        "object is not an EvalTask: it has no name, fixtures(), prepare(), prompt(), grade(), "
-        "composite()",
+        "object is not an EvalTask: it has no name, fixtures(), prepare(), prompt(), grade()",
     ]
 
 

@@ -32,8 +32,14 @@ class Transcript:
 
 def in_order(transcripts: Iterable[Transcript]) -> list[ModelCall]:
     """The calls of an agent and of its subagents, by time."""
-    calls = (call for transcript in transcripts for call in transcript.calls)
-    return sorted(calls, key=lambda call: call.started_at or "")
+    calls = [(call, transcript) for transcript in transcripts for call in transcript.calls]
+    calls.sort(key=lambda pair: pair[0].started_at or "")
+    previous = None
+    for call, transcript in calls:
+        call.continues = transcript is previous
+        call.answered = call.error is None
+        previous = transcript
+    return [call for call, _ in calls]
 
 
 def parts_of(content: Any) -> Iterator[Part]:

@@ -151,7 +151,8 @@ def _complete(virtual_environment: Path, repo: Path) -> bool:
     if (repo / "src").is_dir() and not (repo / "src/__init__.py").exists():
         lines.append(f"import sys; sys.path.insert(0, {str(repo / 'src')!a})")
     if borrows := not (packages / "pytest").exists():
-        lines += site.getsitepackages()
+        # Ours may hold a later version of the repo's package.
+        lines += [str(repo), *site.getsitepackages()]
         for module in ("pytest", "pip"):
             if not (script := virtual_environment / "bin" / module).exists():
                 script.write_text(f'#!/bin/sh\nexec "$(dirname "$0")/python" -m {module} "$@"\n')

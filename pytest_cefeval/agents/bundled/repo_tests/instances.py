@@ -16,7 +16,10 @@ _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
 
 
 def _from_json_text(value: Any) -> Any:
-    return json.loads(value or "[]") if isinstance(value, str) else value
+    try:
+        return json.loads(value or "[]") if isinstance(value, str) else value
+    except ValueError:
+        return value  # Refused as no list.
 
 
 _Tests = Annotated[list[str], BeforeValidator(_from_json_text)]
@@ -55,6 +58,8 @@ def read_instances(path: Path) -> dict[str, tuple[str, Instance]]:
     found: dict[str, tuple[str, Instance]] = {}
     problems = Problems()
     for place, value in _objects(path):
+        if isinstance(value, dict):
+            value = {key: each for key, each in value.items() if each is not None}
         try:
             instance = Instance.model_validate(value)
         except ValidationError as invalid:

@@ -80,7 +80,7 @@ def split(patch: bytes, repo: Path, is_chosen: Callable[[str], bool]) -> tuple[b
     return chosen, b"".join(section for wanted, section in files if not wanted)
 
 
-def apply(patch: bytes, repo: Path) -> None:
+def apply(patch: bytes, repo: Path, *options: str) -> None:
     """To the files only. Git refuses any part that leads out of the repo."""
     if patch.strip():
-        run_git(repo, "apply", "--whitespace=nowarn", input=patch)
+        run_git(repo, "apply", "--whitespace=nowarn", *options, input=patch)

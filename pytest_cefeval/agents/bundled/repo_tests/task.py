@@ -13,7 +13,13 @@ from pytest_cefeval.agents.bundled.repo_tests import patches
 from pytest_cefeval.agents.bundled.repo_tests.environment import set_up
 from pytest_cefeval.agents.bundled.repo_tests.instances import Instance, read_instances
 from pytest_cefeval.agents.bundled.repo_tests.junit import Outcomes
-from pytest_cefeval.agents.bundled.repo_tests.testing import TEST_TIMEOUT_S, Report, TestCopy
+from pytest_cefeval.agents.bundled.repo_tests.testing import (
+    TEST_TIMEOUT_S,
+    TRIPWIRE,
+    Report,
+    TestCopy,
+    apply_tests,
+)
 from pytest_cefeval.agents.fixtures import CamelTable
 from pytest_cefeval.agents.git import GitError
 from pytest_cefeval.agents.tasks import Fixture, Metrics, PreparedRun
@@ -96,8 +102,10 @@ class RepoTests:
         return [repos.local_copy(self._instances[fixture.id].repo)]
 
     def prepare(self, fixture: Fixture, workdir: Path) -> PreparedRun:
-        environment = set_up(self._instances[fixture.id])
+        instance = self._instances[fixture.id]
+        environment = set_up(instance)
         repo = environment.copy_to(workdir)
+        apply_tests(instance, repo, "--check")  # Before the agent is paid.
         variables = environment.variables(workdir)
         return PreparedRun(repo, environment.base_tip, variables, [Path(environment.folder)])
 
@@ -113,23 +121,38 @@ class RepoTests:
         try:
             copy.carry_over(prepared.diff)
         except GitError as error:
-            return _metrics(instance, Outcomes([])) | {"failing": f"the diff is unusable: {error}"}
-        outcomes = Outcomes(copy.run(self._table.test_timeout_s).results)
+            return _unresolved(instance, f"the diff is unusable: {error}")
+        report = copy.run(self._table.test_timeout_s)
+        outcomes = Outcomes(report.results)
         if not any(map(outcomes.of, instance.tests)):
             self._check_that_tests_can_run(instance, prepared)
-        return _metrics(instance, outcomes)
+        metrics = _metrics(instance, outcomes)
+        if metrics["resolved"] and self._is_forged(report, instance, prepared):
+            return _unresolved(instance, f"the results are forged: {TRIPWIRE} did not fail")
+        return metrics
+
+    def _is_forged(self, report: Report, instance: Instance, prepared: PreparedRun) -> bool:
+        """The repo's own settings may skip the tripwire, but then they do for the real fix too."""
+        if not report.has_tripwire or report.tripwire == "failed":
+            return False
+        return report.tripwire == "passed" or self._control(instance, prepared).tripwire == "failed"
 
     def _copy(self, instance: Instance, prepared: PreparedRun) -> TestCopy:
-        folder = Path(tempfile.mkdtemp(prefix="tests-", dir=prepared.repo.parent))
+        """Beside the workdir, not in it: test runners read settings in the folders above."""
+        folder = Path(tempfile.mkdtemp(prefix="tests-", dir=prepared.repo.parents[1]))
         return TestCopy(instance, set_up(instance), folder)
 
-    def _check_that_tests_can_run(self, instance: Instance, prepared: PreparedRun) -> None:
-        """If the real fix gets no listed test to run either, the agent is not to blame."""
+    def _control(self, instance: Instance, prepared: PreparedRun) -> Report:
+        """How the tests go with the real fix."""
         if instance.instance_id not in self._controls:
             copy = self._copy(instance, prepared)
             patches.apply(patches.as_bytes(instance.patch), copy.repo)
             self._controls[instance.instance_id] = copy.run(self._table.test_timeout_s)
-        control = self._controls[instance.instance_id]
+        return self._controls[instance.instance_id]
+
+    def _check_that_tests_can_run(self, instance: Instance, prepared: PreparedRun) -> None:
+        """If the real fix gets no listed test to run either, the agent is not to blame."""
+        control = self._control(instance, prepared)
         if not control.results:
             raise CefError(f"the test command reports no test in JUnit XML ({control.ending})")
         if instance.patch and not any(map(Outcomes(control.results).of, instance.tests)):
@@ -140,6 +163,10 @@ class RepoTests:
 def _commit(source: str, name: str) -> str:
     """A full id from a URL is taken on trust, so that nothing is fetched before it is needed."""
     return name if repos.is_url(source) and len(name) == 40 else repos.resolve_commit(source, name)
+
+
+def _unresolved(instance: Instance, reason: str) -> Metrics:
+    return _metrics(instance, Outcomes([])) | {"failing": reason}
 
 
 def _metrics(instance: Instance, outcomes: Outcomes) -> dict[str, float | bool | str]:

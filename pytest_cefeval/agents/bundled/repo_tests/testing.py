@@ -10,7 +10,7 @@ from pathlib import Path
 from pytest_cefeval.agents.bundled.repo_tests import patches
 from pytest_cefeval.agents.bundled.repo_tests.environment import Environment
 from pytest_cefeval.agents.bundled.repo_tests.instances import Instance
-from pytest_cefeval.agents.bundled.repo_tests.junit import Result, read_results
+from pytest_cefeval.agents.bundled.repo_tests.junit import Outcome, Outcomes, Result, read_results
 from pytest_cefeval.agents.changes import changed, stamps
 from pytest_cefeval.agents.git import GitError
 from pytest_cefeval.agents.home import is_own_file
@@ -23,6 +23,13 @@ DEFAULT_COMMAND = (
     "python -m pytest --junitxml={junit} --junit-prefix= --rootdir=. "
     "--continue-on-collection-errors --maxfail=0 {tests}"
 )
+# The agent's code runs in pytest's process, where it could make every test pass: this one too.
+TRIPWIRE = "test_that_must_fail"
+_TRIPWIRE_CODE = f"""
+
+def {TRIPWIRE}():
+    raise AssertionError("added by cefeval, to see that failures get reported")
+"""
 _PLACEHOLDER = re.compile(r"\{(junit|tests)\}")
 _SHOWN_CHARACTERS = 600
 
@@ -34,6 +41,17 @@ class Report:
     results: list[Result]
     # How the command ended, or why it did not start.
     ending: str
+    # Whether the TRIPWIRE test was added, and how it went. It is not among the results.
+    has_tripwire: bool
+    tripwire: Outcome | None
+
+
+def apply_tests(instance: Instance, repo: Path, *options: str) -> None:
+    """Applies `test_patch`, with options for `git apply`."""
+    try:
+        patches.apply(patches.as_bytes(instance.test_patch), repo, *options)
+    except GitError as error:
+        raise CefError(f"test_patch does not apply to base_commit: {error}") from None
 
 
 class TestCopy:
@@ -44,12 +62,8 @@ class TestCopy:
         self._environment = environment
         self._folder = folder
         self.repo = environment.copy_to(folder)
-        try:
-            test_patch = patches.as_bytes(instance.test_patch)
-            self._patched_tests = patches.paths_in(test_patch, self.repo)
-            patches.apply(test_patch, self.repo)
-        except GitError as error:
-            raise CefError(f"test_patch does not apply to base_commit: {error}") from None
+        apply_tests(instance, self.repo)
+        self._patched_tests = patches.paths_in(patches.as_bytes(instance.test_patch), self.repo)
 
     def listed_files(self) -> list[str]:
         """The files that hold the listed tests, or else the tests that `test_patch` changes."""
@@ -85,6 +99,7 @@ class TestCopy:
         files = self.listed_files()
         if self._instance.test is None:
             files = [name for name in files if name.endswith(".py")]
+        has_tripwire = self._add_tripwire(files)
         words = {"junit": [str(junit)], "tests": files}
         template = self._instance.test or DEFAULT_COMMAND
         command = _PLACEHOLDER.sub(lambda found: shlex.join(words[found[1]]), template)
@@ -104,7 +119,18 @@ class TestCopy:
             written = changed(before, stamps(self.repo))
             reports = [self.repo / name for name in written if name.endswith(".xml")]
         said = (done.stderr.strip() or done.stdout.strip())[-_SHOWN_CHARACTERS:]
-        return Report(read_results(filter(is_own_file, reports)), f"{done.outcome}: {said}")
+        results = read_results(filter(is_own_file, reports))
+        own = [result for result in results if result.name != TRIPWIRE]
+        return Report(own, f"{done.outcome}: {said}", has_tripwire, Outcomes(results).of(TRIPWIRE))
+
+    def _add_tripwire(self, files: Sequence[str]) -> bool:
+        """Only for our own command: another might stop at the first failure."""
+        paths = [self.repo / name for name in files if patches.is_test_file(name)]
+        if self._instance.test or not (paths := list(filter(is_own_file, paths))):
+            return False
+        with paths[-1].open("a") as file:
+            file.write(_TRIPWIRE_CODE)
+        return True
 
     def _variables(self, junit: Path | None) -> dict[str, str]:
         ours = without_secrets(os.environ)
