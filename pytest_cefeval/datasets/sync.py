@@ -344,11 +344,13 @@ class _Push:
         dataset, ours, theirs = self.dataset, self.local.header, self.snapshot.header
         if theirs is None:
             dataset.create_header(ours)
+            theirs = dataset.header()
         elif self.pushed.header_changed:
             dataset.replace_header(ours, over=None if self.force else theirs)
-        stored = dataset.header() if self.pushed.header_changed else theirs
-        if header_fingerprint(stored) == header_fingerprint(ours):
-            self.state.note_header(stored)
+            # Not read back, since a slower writer's copy may stand there for a moment.
+            theirs = {**(ours or {}), "createdAt": theirs.get("createdAt")}
+        if header_fingerprint(theirs) == header_fingerprint(ours):
+            self.state.note_header(theirs)
 
     def _note(self, case_id: str) -> None:
         self.state.cases[case_id] = Synced(self.heads[case_id].rev, self.ours[case_id])

@@ -46,8 +46,19 @@ def test_racing_on_a_real_folder(tmp_path):
     ann.push()
     for turn in map(str, range(20)):
         ann.write_header(description=turn)
-        together(ann.push, lambda turn=turn: ann.stored.set_baseline(turn))
+        ended = together(ann.push, lambda turn=turn: ann.stored.set_baseline(turn))
+        assert not any(isinstance(each, Exception) for each in ended), ended
         assert ann.stored.header().items() >= {"description": turn, "baselineId": turn}.items()
+
+
+def test_a_slower_writers_copy_does_not_block_the_next_push(ann, store, monkeypatch):
+    key, put = PREFIX + "header.json", store.put
+    stale = store.values[key]
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "put", lambda each, data: put(each, stale if each == key else data))
+        ann.push()
+    put(key, store.values[PREFIX + "header-revisions/r2.json"])
+    assert ann.write_header(description="newer").push().header_changed
 
 
 def test_another_tools_edit_is_built_on(ann, store):

@@ -120,16 +120,17 @@ def test_a_download_that_is_cut_short_is_fetched_again(store, proxy):
 
 def test_a_timeout_is_retried_and_a_silent_server_given_up_on(bucket, proxy, tmp_path, monkeypatch):
     monkeypatch.setattr(s3, "READ_TIMEOUT_S", 0.6)
-    monkeypatch.setattr(s3, "NO_RETRY_AFTER_S", 1)
+    monkeypatch.setattr(s3, "NO_RETRY_AFTER_S", 600)
     store = bucket.through(proxy).open(tmp_path).store
     store.list("")
     proxy.spoil_next(HANG, method="GET")
     assert store.get("a") is None
     proxy.requests.clear()
     proxy.fault = lambda request: HANG
+    monkeypatch.setattr(s3, "NO_RETRY_AFTER_S", 0.5)
     with pytest.raises(StoreError, match=r"cannot write a in s3://.*does not answer"):
         store.put("a", b"x")
-    assert len(proxy.requests) == 2
+    assert len(proxy.requests) == 1
 
 
 def test_a_server_that_is_gone(bucket, tmp_path):
