@@ -27,6 +27,11 @@ _SECRET_NAME = re.compile(
     r"(SECRET|TOKEN|PASSWORD|PASSWD|PHRASE|MNEMONIC|CREDENTIALS?|API_?KEY|_KEY|KEY_ID)(_\d+)?$",
     re.IGNORECASE,
 )
+# Such as MISTRAL_API_KEY_PROD or DB_PASS, but also TOKEN_URL: here the value must look the part.
+_MAYBE_SECRET_NAME = re.compile(
+    r"(^|_)((API)?KEY|SECRET|TOKEN|PASS(WORD)?|PWD|PAT|AUTH(ORIZATION)?|DSN|WEBHOOK)S?(_|$)",
+    re.IGNORECASE,
+)
 # Shorter values would turn up by chance in ordinary output.
 _SHORTEST_SECRET = 8
 _SHORTEST_IN_ONE_MESSAGE = 3
@@ -135,6 +140,9 @@ class SecretFinder:
             self.add(value.strip(), f"the value of ${name}")
         elif "@" in value and (url := re.search(_HINTS["://"].pattern, value)):
             self.add(url["secret"], f"the password in ${name}")
+        elif _MAYBE_SECRET_NAME.search(name) and not os.path.isabs(value):
+            for part in filter(_looks_generated, re.split(r"""[\s,;"']""", value)):
+                self.add(part, f"the value of ${name}")
 
     def add(self, value: str, kind: str) -> None:
         """Learn one secret, unless it is too short to tell from ordinary text."""

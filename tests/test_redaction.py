@@ -33,6 +33,18 @@ def test_a_variable_counts_from_when_it_is_set_and_after_it_is_gone(monkeypatch)
     assert redact_json(["set-by-dotenv-1", "set-by-dotenv-2"]) == ["[redacted]"] * 2
 
 
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("MISTRAL_API_KEY_PROD", "{}"), ("DB_PASS", "{}"), ("API_KEYS", "a,{}"), ("AUTH", "Basic {}")],
+)
+def test_a_less_telling_name_counts_if_its_value_looks_generated(monkeypatch, name, value):
+    secret = "q8Zr1" * 5
+    monkeypatch.setenv(name, value.format(secret))
+    monkeypatch.setenv("TOKEN_URL", "https://login.invalid/oauth")
+    said = f"{secret} at https://login.invalid/oauth"
+    assert redact_json(said) == "[redacted] at https://login.invalid/oauth"
+
+
 def test_the_password_in_a_variables_url(monkeypatch):
     monkeypatch.setenv("DATABASE_URL", "postgres://app:correct-horse-battery@db/app")
     assert redact_json("app used correct-horse-battery") == "app used [redacted]"
