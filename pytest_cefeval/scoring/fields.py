@@ -1,5 +1,6 @@
 """One score for each expected field."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ from pytest_cefeval.scoring.expectations import OPERATORS, TOOLS_FIELD, is_about
 from pytest_cefeval.scoring.matching import Undecidable, mismatch
 from pytest_cefeval.scoring.result_fields import ResultFields, not_applicable
 from pytest_cefeval.scoring.score import FIELD_SCORER, Score
-from pytest_cefeval.scoring.values import MISSING, lookup
+from pytest_cefeval.scoring.values import MISSING, is_index, lookup
 from pytest_cefeval.text import preview
 
 __all__ = ["MISSING", "NO_TRACE", "expectation_problems", "lookup", "score_fields", "why_missed"]
@@ -43,6 +44,8 @@ def score_fields(
             passed = None
         else:
             reason = why_missed(wanted, actual)
+            if actual is MISSING and reason is None:
+                reason = _why_not_absent({TOOLS_FIELD: tool_calls} if is_traced else output, key)
             passed = reason is None
         # Assigned, not passed: a call with keywords costs as much as the matching.
         score = Score(passed, reason)
@@ -52,6 +55,20 @@ def score_fields(
         score.actual = None if actual is MISSING else actual
         scores.append(score)
     return scores
+
+
+def _why_not_absent(output: Any, key: str) -> str | None:
+    """`items[0].ssn` and `items.ssn` lead nowhere, which must not pass for there being no `ssn`."""
+    waiting: list[tuple[Any, list[str], list[str]]]
+    waiting = [(output, [], re.findall(r"[^.\[\]]+", key.removeprefix("$.")))]
+    for value, path, steps in waiting:
+        if not steps:
+            return f"present at {'.'.join(path)}, but should not be" if path else None
+        if (inner := lookup(value, steps[0])) is not MISSING:
+            waiting.append((inner, [*path, steps[0]], steps[1:]))
+        elif isinstance(value, list) and not is_index(steps[0]):
+            waiting += ((each, [*path, str(index)], steps) for index, each in enumerate(value))
+    return None
 
 
 def why_missed(expected: Any, actual: Any) -> str | None:

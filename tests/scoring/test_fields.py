@@ -164,6 +164,14 @@ def test_a_wildcard_is_refused_and_never_passes(path):
     assert score_fields(expected, {"items": [{"ssn": 1}]})[0].passed is False
 
 
+@pytest.mark.parametrize("path", ["items.ssn", "items[1].ssn", "items[].ssn", "$.items.1.ssn"])
+def test_a_path_in_another_notation_does_not_pass_for_absent(path):
+    expected = {path: {"$exists": False}}
+    [score] = score_fields(expected, {"items": [{}, {"ssn": None}]})
+    assert (score.passed, score.reason) == (False, "present at items.1.ssn, but should not be")
+    assert score_fields(expected, {"items": [{}, {"name": "ssn"}]})[0].passed is True
+
+
 def test_tool_calls_are_a_field_that_no_result_need_declare():
     calls = [{"name": "find", "arguments": {}}, {"name": "refund", "arguments": {"amount": 9}}]
     expected = {"@tools": {"$length": 2}, "@tools.-1.arguments.amount": "< 9"}
