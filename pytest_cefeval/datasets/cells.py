@@ -54,8 +54,8 @@ def json_or_text(text: str) -> Any:
 
 
 def tags_in(text: str) -> list[str]:
-    """From `a, b`, or a list as JSON or pandas writes it."""
-    tags = (tag.strip(" \t\n'\"") for tag in re.split("[,;|]", text.strip("[]")))
+    """From `a, b`, or a list as JSON, pandas or NumPy writes it."""
+    tags = (tag.strip(" \t\n'\"") for tag in re.split(r"[,;|]|'\s+'", text.strip("[]")))
     return [tag for tag in tags if tag]
 
 

@@ -17,8 +17,10 @@ _LIMIT_COLUMNS = {f"limits.{key}".lower(): key for key in LIMIT_KEYS}
 # Shaped like a column's name, unlike the question `input.focus() does nothing`.
 _PREFIXED = re.compile(r"(?:input|expected)\. ?[\w.$@-]+(?: [\w.-]+)?", re.IGNORECASE)
 # Taken for input, an expectation would go unscored and show the target its answer.
-_ANSWER = re.compile(r"expect(?:ed|s)?|__expected.*|expected[ _]?(?:output|answer)")
-_PANDAS_INDEX = re.compile(r"unnamed: 0|__index_level_[0-9]+__")
+_ANSWER = re.compile(
+    r"expect(?:ed|s)?|__expected.*|expected[ _-]?(?:output|answer|result|response|label)s?"
+)
+_PANDAS_INDEX = re.compile(r"unnamed: 0(?:\.[0-9]+)*|__index_level_[0-9]+__")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,10 @@ class ColumnMapping:
     def names(self, column: str) -> bool:
         """Whether an option names the column."""
         return _is_among(column, (*self.expect, *self.input))
+
+    def expects(self, column: str) -> bool:
+        """Whether the column holds an expectation."""
+        return _is_among(column, self.expect) or column.lower().startswith("expected.")
 
     def surely_names(self, cell: str) -> bool:
         """Whether a cell with this text is the name of a column, and not data."""

@@ -28,6 +28,9 @@ def add_rows(sheet: Sheet, mapping: ColumnMapping, checker: CaseChecker) -> None
     keys = sheet.header.names if sheet.header else itertools.chain.from_iterable(objects)
     names = list(dict.fromkeys(keys))
     if not names or (not sheet.header and _are_cases(sheet, objects, names, mapping)):
+        if names and (mapping.expect or mapping.input):
+            note = f"{sheet.path}: its rows are cases already, so the names of columns do not apply"
+            sheet.findings.notes.append(note)
         for number, document, compact in rows:
             checker.add(document, sheet.path, number, compact)
         return
@@ -39,9 +42,12 @@ def add_rows(sheet: Sheet, mapping: ColumnMapping, checker: CaseChecker) -> None
         )
         raise InputError(f"{place}: {problem}" for problem in error.problems) from None
     separator = sheet.header.separator if sheet.header else None
+    misspelt = {} if sheet.header else _misspellings(objects, names, mapping)
     for number, values, _ in rows:
         try:
             document = _document(values, slots, separator)
+            for key in misspelt.keys() & values.keys():
+                raise ValueError(f"other rows have {misspelt[key]!r} where this has {key!r}")
         except ValueError as error:
             sheet.report(number, str(error))
         else:
@@ -83,6 +89,23 @@ def _is_misspelt_key(name: str) -> bool:
     return bool(difflib.get_close_matches(name.lower(), CASE_KEYS, cutoff=0.8))
 
 
+def _misspellings(
+    objects: list[dict[str, Any]], names: list[str], mapping: ColumnMapping
+) -> dict[str, str]:
+    """Keys that some rows have in the place of one that an option names, and much like it."""
+    import difflib
+
+    found = {}
+    for name in filter(mapping.names, names):
+        if name not in found and (lacking := [row for row in objects if name not in row]):
+            beside = {key for row in objects if name in row for key in row}
+            for key in {key for row in lacking for key in row} - beside:
+                is_alike = difflib.SequenceMatcher(None, key.lower(), name.lower()).ratio() >= 0.8
+                if is_alike and (not mapping.names(key) or key.lower() == name.lower()):
+                    found[key] = name
+    return found
+
+
 def _example(sheet: Sheet, names: Sequence[str]) -> str:
     free = [name for name in names if name.lower() not in ("id", "tags", "rubric", "metadata")]
     question = next(filter(_LIKELY_INPUT.fullmatch, free), free[0])
@@ -112,6 +135,8 @@ def _document(values: Any, slots: dict[str, list[Slot]], separator: str | None) 
 
 def _fill(document: dict[str, Any], slot: Slot, value: Any, separator: str | None) -> None:
     part, path = slot
+    if part == "id" and isinstance(value, float) and value.is_integer():
+        value = int(value)  # One gap makes floats of a DataFrame's whole numbers.
     if not (path and part in ("input", "metadata")):
         if path and part == "expected" and separator is None:
             value = cells.expectation_of(value)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from pytest_cefeval.datasets.content import TOO_DEEP, BadJson, read_json
+from pytest_cefeval.datasets.content import CASE_KEYS, TOO_DEEP, BadJson, read_json
 from pytest_cefeval.datasets.findings import Findings
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.names import some_of
@@ -73,7 +73,7 @@ class Sheet:
         """A document's rows: it is a list, holds exactly one list of objects, or is one case."""
         if isinstance(document, list):
             return document
-        if isinstance(document, dict) and "input" in document:
+        if isinstance(document, dict) and "input" in document and document.keys() <= {*CASE_KEYS}:
             return [document]
         lists = _lists_of_objects(document)
         if len(lists) > 1:

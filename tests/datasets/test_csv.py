@@ -37,6 +37,7 @@ def load(sandbox):
         'id, input.text, expected.kind\na, "café, 007\nnow", billing\nb, 5, \n',
         ',id,input.text,expected.kind,\n,a,"café, 007\nnow",billing,\n,b,5,,\n',
         CLEAN.replace("\nb", "\nid,input.text,expected.kind\nb"),
+        "\ufeff" + CLEAN.replace("\nb", "\n\ufeffid,input.text,expected.kind\nb"),
     ],
 )
 def test_as_spreadsheets_save_it(load, text):
@@ -122,7 +123,12 @@ def test_a_number_is_stored_in_both_forms(load):
         ("word,__expected\ncat,contains:chat\n", "--cef-expect 'output=__expected'"),
         ("Which is even?,1,2,B\nWhich is odd?,2,7,C\n", ":1: this looks like a row of data"),
         ("great,pos\nawful,neg\nfine,pos\n", "--cef-columns column1,column2"),
-        (",a\nfirst,1\nsecond,2\n", "cell 1 has no column name"),
+        ("hi,greeting\nhi,greeting\nbye,farewell\n", '"hi" recurs in its own column'),
+        ("How do I log in?,login\nIs it late?,shipping\n", "is a sentence"),
+        ("question\ninput.value undefined\nhi\n", ':2: "input.value undefined" could be the'),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 9\n", "git lfs pull"),
+        ("a,Expected Result\nhi,1\n", "it looks like the answer"),
+        (",a\nfirst,1\nsecond,2\n", "cell 1 has no column name above it; name that column"),
         ('a,expected.x\nhi,"{""$gte"": }"\n', ":2: expected.x: not valid JSON"),
         ('a,expected.x\nhi,"{""$gt"": 1}"\n', "unknown matcher"),
         pytest.param("a,expected.x\nhi," + "[" * 150 + "]" * 150, "nested deeper", id="deep"),
@@ -142,6 +148,7 @@ def test_a_number_is_stored_in_both_forms(load):
         ("id,a\nx,1\nx,2\n", ":3: duplicate id"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("a,b\n1,2\n".encode("utf-16-le"), "not UTF-8"),
     ],
 )
 def test_what_is_ambiguous_or_broken_is_refused_with_its_cause(load, text, cause):
@@ -178,7 +185,7 @@ def test_what_is_passed_over_is_named(load):
     assert load(CLEAN).notes == []
 
 
-@pytest.mark.parametrize("index", ["", "Unnamed: 0"])
+@pytest.mark.parametrize("index", ["", "Unnamed: 0", "Unnamed: 0.1"])
 def test_the_row_numbers_of_pandas_are_no_input(load, index):
     cases = load(f"{index},question,answer\n0,2+2,four\n7,3+3,six\n", "answer").cases
     assert cases == load("question,answer\n2+2,four\n3+3,six\n", "answer").cases
@@ -217,11 +224,26 @@ def test_naming_the_columns_keeps_the_first_row(sandbox, header):
         ('q\ta\n"Hi" she said\t1\n"open\t2\nshut"\t3\n', ['"Hi" she said', '"open', 'shut"']),
         ('q\ta\n"say ""hi"""\t1\n', ['say "hi"']),
         ("q,a\nhi,1\n", ["hi"]),
+        ("q\nhi, you\n", ["hi, you"]),
         ('q\ta\n"two\nlines"\t1\n', ["two\nlines"]),
     ],
 )
 def test_tsv_with_quotes_as_text_or_as_quoting(sandbox, text, inputs):
     assert [case.input["q"] for case in load_dataset(sandbox.write("d.tsv", text)).cases] == inputs
+
+
+def test_a_header_that_is_named_again_is_no_case_where_it_repeats(sandbox):
+    local = load_dataset(sandbox.write("d.csv", "q,a\nhi,1\nq,a\nho,2\n"), column_names="q,a")
+    assert [case.input["q"] for case in local.cases] == ["hi", "ho"]
+
+
+def test_a_title_above_one_column(load):
+    assert load("Tickets\n\ninput.text\nhi\n").cases[0].input == {"text": "hi"}
+
+
+@pytest.mark.parametrize("cell", ["a b, c", "['a b', 'c']", "['a b' 'c']", '[""a b"", ""c""]'])
+def test_tags_as_programs_write_lists(load, cell):
+    assert load(f'q,tags\nhi,"{cell}"\n').cases[0].tags == ["a b", "c"]
 
 
 def test_a_misspelt_expect_option(load):

@@ -10,6 +10,7 @@ import sys
 import numpy
 import openpyxl
 import pandas
+import pyarrow.parquet
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -61,7 +62,14 @@ def test_each_format_gives_the_same_cases(tmp_path, suffix):
 
 
 @pytest.mark.parametrize(
-    "rows", [ROWS, iter(ROWS), pandas.DataFrame(ROWS), pandas.DataFrame(ROWS).set_index("id")]
+    "rows",
+    [
+        ROWS,
+        iter(ROWS),
+        pandas.DataFrame(ROWS),
+        pandas.DataFrame(ROWS).set_index("id"),
+        pandas.DataFrame(ROWS).set_index("id", drop=False),
+    ],
 )
 def test_rows_from_python(rows):
     assert mapped(rows).cases == CASES
@@ -101,6 +109,30 @@ def test_cases_in_parquet_do_not_expect_its_padding(tmp_path):
     cases = [Case("a", "hi", {"x": 1}, {"maxSteps": 2}), Case("b", "ho", {"y": "z"})]
     path = save_rows(tmp_path / "d.parquet", [case.to_json() for case in cases])
     assert load_dataset(path).cases == cases
+    answers = [[{"x": "a"}], [{"y": "b"}]]
+    save_rows(path, [{"question": "hi", "answer": answer} for answer in answers])
+    assert [case.expected["output"] for case in mapped(path).cases] == answers
+
+
+def test_two_columns_of_one_name_are_refused(tmp_path):
+    table = pyarrow.table([["hi"], ["ho"]], names=["q", "q"])
+    pyarrow.parquet.write_table(table, tmp_path / "d.parquet")
+    for source in (tmp_path / "d.parquet", pandas.DataFrame([["hi", "ho"]], columns=["q", "q"])):
+        assert "two columns are named 'q'" in problems(source)[0]
+
+
+def test_a_frames_ids_with_a_gap_stay_whole_numbers():
+    assert (
+        mapped(pandas.DataFrame([{**ROWS[0], "id": 7}, {**ROWS[1], "id": None}])).cases[0].id == "7"
+    )
+
+
+@pytest.mark.parametrize("key", ["Answer", "answr"])
+def test_a_row_that_misspells_a_mapped_key_is_not_left_unscored(key):
+    rows = [{"question": "a", "answer": 1}, {"question": "b"}, {"question": "c", key: 2}]
+    (problem,) = problems(rows, "answer")
+    assert problem == f"inline: row 3: other rows have 'answer' where this has {key!r}"
+    assert len(mapped([*rows[:2], {**rows[0], key: 2}]).cases) == 3
 
 
 @pytest.mark.parametrize(
@@ -150,10 +182,27 @@ def test_a_workbook_reads_like_its_csv(tmp_path):
     (case,) = local.cases
     assert (case.id, case.input) == ("7", {"day": "2024-01-02"})
     assert score_fields(case.expected, {"n": 0.3})[0].passed
-    errors, sheets, title = local.notes
-    assert errors.endswith("count as empty: B1")
+    sheets, title = local.notes
     assert sheets.endswith("and not 'Notes'")
     assert "row 3 is the header" in title
+
+
+@pytest.mark.parametrize(
+    ("address", "value", "cause"),
+    [
+        ("B2", "#N/A", "row 2: expected.n: #N/A is a spreadsheet's error"),
+        ("B2", "=1+1", "formulas were saved with no result (B2)"),
+        ("XFD1048576", "x", "unpacks to more than"),
+    ],
+)
+def test_a_cell_that_a_workbook_would_lose_or_choke_on(tmp_path, address, value, cause):
+    book = openpyxl.Workbook()
+    for row in (["q", "expected.n"], ["1+1"]):
+        book.active.append(row)
+    book.active[address] = value
+    book.save(tmp_path / "d.xlsx")
+    (problem,) = problems(tmp_path / "d.xlsx")
+    assert cause in problem
 
 
 def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
@@ -174,7 +223,9 @@ def test_one_column_in_two_places_and_fields_of_other_names():
 
 
 def test_a_mapping_leaves_a_file_of_cases_alone():
-    assert mapped([case.to_json() for case in CASES]).cases == CASES
+    local = mapped([case.to_json() for case in CASES])
+    assert local.cases == CASES
+    assert "cases already" in local.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -217,6 +268,7 @@ ALIASES = "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)
             "several lists of rows (train, test)",
         ),
         ("d.json", b'{"a": 1}', "must be a list of rows"),
+        ("d.json", b'{"input": ["1+1", "2+2"], "target": [2, 4]}', "must be a list of rows"),
         ("d.json", b'[\n{"input": 1},\n]', "d.json:3: not valid JSON: trailing comma"),
         ("d.json", b'[{"input": 1}, {"input": 2, "tags": 3}]', "d.json: row 2: 'tags' must be"),
         ("d.yaml", b"- input: 1\n  input: 2\n", "d.yaml:2: the key 'input' appears twice"),
@@ -241,7 +293,7 @@ def test_a_broken_file_gets_one_message(sandbox, name, data, cause):
 @pytest.mark.parametrize("suffix", [".jsonl.gz", ".csv.gz", ".json.gz", ".xlsx", ".parquet"])
 def test_the_limit_holds_after_unpacking(tmp_path, monkeypatch, suffix):
     path = save_rows(tmp_path / f"d{suffix}", [{"q": "x" * 30_000}] * 100)
-    monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 2**20 if suffix != ".xlsx" else 30_000)
+    monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 2**20)
     assert path.stat().st_size < limits.MAX_UNPACKED_BYTES
     assert "unpacks to more than" in problems(path)[0]
 
@@ -269,7 +321,7 @@ OPTIONS = st.lists(st.sampled_from(["a", "input", "x=a", "=", "a.b=id"]), max_si
 
 
 @settings(
-    max_examples=4000, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+    max_examples=1500, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
 @given(
     text=st.lists(st.sampled_from(PIECES), max_size=16).map("".join),

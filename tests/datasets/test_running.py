@@ -61,7 +61,6 @@ def test_a_table_with_no_header(project):
     assert verdicts(project) == [False, True]
 
 
-@pytest.mark.xfail(reason="path arguments are sorted by their suffix alone")
 def test_an_ide_can_run_one_row_of_a_yaml_file(project):
     project.write("pyproject.toml", "[tool.cefeval]")
     project.write("datasets/d.yaml", "- {id: x, q: hi, a: HI}\n- {id: y, q: ho, a: no}\n")

@@ -26,6 +26,7 @@ READERS = {
     ".parquet": "records:read_parquet",
     **{f"{suffix}.gz": reader for suffix, reader in _TEXT_READERS.items()},
 }
+_LFS_POINTER = b"version https://git-lfs."
 
 
 def suffix_of(path: Path | str) -> str | None:
@@ -41,6 +42,8 @@ def read_file(sheet: Sheet, mapping: ColumnMapping) -> None:
                 "a dataset is a folder, or a file that ends in .jsonl, .json, .yaml, .csv or .tsv "
                 "(with or without .gz), .xlsx or .parquet"
             )
+        if file.peek().startswith(_LFS_POINTER):
+            raise sheet.error("is a Git LFS pointer, not the data; run `git lfs pull`")
         read = pkgutil.resolve_name(f"{__name__}.{READERS[suffix]}")
         with _unpacked(sheet, file) if suffix.endswith(".gz") else file as data:
             read(sheet, data, mapping)

@@ -39,7 +39,10 @@ def read_delimited(sheet: Sheet, file: BinaryIO, mapping: ColumnMapping) -> None
 def _read(sheet: Sheet, texts: Iterator[str], mapping: ColumnMapping) -> None:
     opening = _opening(texts)
     is_tsv = sheet.path.name.lower().removesuffix(".gz").endswith(".tsv")
-    separators = "\t" if is_tsv and "\t" in "".join(opening) else _SEPARATORS
+    # Of those that are equally likely, the first is taken.
+    separators = _SEPARATORS
+    if is_tsv:
+        separators = "\t" if "\t" in "".join(opening) else "\t,;|"
     if opening and (declared := _SEPARATOR_LINE.fullmatch(opening[0])):
         separators = declared[1]
         opening[0] = "\n"
@@ -66,9 +69,12 @@ def _bounded_lines(sheet: Sheet, file: TextIO) -> Iterator[str]:
     for number, text in enumerate(iter(lambda: file.readline(MAX_CASE_BYTES + 1), ""), 1):
         if len(text) > MAX_CASE_BYTES:
             raise sheet.error(TOO_LARGE, number)
+        if number == 1 and "\0" in text:
+            raise sheet.error(NOT_UTF8)
         # A row may take several lines.
         sheet.check_size(rows=number // 4)
-        yield text
+        # Where files were joined, each has left its BOM.
+        yield text.removeprefix("\ufeff")
 
 
 def _opening(texts: Iterator[str]) -> list[str]:

@@ -1,7 +1,8 @@
 """Rows that name their own columns: JSON Lines, JSON, Parquet, and Python's lists and frames."""
 
 import io
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
 from pytest_cefeval.cases import Case
@@ -11,6 +12,7 @@ from pytest_cefeval.datasets.rows import Row, Sheet
 from pytest_cefeval.text import MAX_CASE_BYTES
 
 _PARQUET_BATCH_ROWS = 128
+_CASES_OBJECTS = ("expected", "limits", "rubric")
 
 
 def read_json_lines(sheet: Sheet, file: BinaryIO, _: ColumnMapping) -> None:
@@ -45,7 +47,7 @@ def read_json_document(sheet: Sheet, file: BinaryIO, mapping: ColumnMapping) -> 
     sheet.add_objects(enumerate(sheet.rows_within(document), 1))
 
 
-def read_parquet(sheet: Sheet, file: BinaryIO, _: ColumnMapping) -> None:
+def read_parquet(sheet: Sheet, file: BinaryIO, mapping: ColumnMapping) -> None:
     try:
         import pyarrow.parquet
     except ImportError:
@@ -53,6 +55,9 @@ def read_parquet(sheet: Sheet, file: BinaryIO, _: ColumnMapping) -> None:
 
     def rows() -> Iterator[dict[str, Any]]:
         table = pyarrow.parquet.ParquetFile(file)
+        names = table.schema_arrow.names
+        _refuse_repeated(sheet, names)
+        padded = [name for name in names if name in _CASES_OBJECTS or mapping.expects(name)]
         groups = map(table.metadata.row_group, range(table.num_row_groups))
         sheet.check_size(sum(group.total_byte_size for group in groups), table.metadata.num_rows)
         # A value that many rows share is stored once, so the stated size is not the whole truth.
@@ -60,7 +65,8 @@ def read_parquet(sheet: Sheet, file: BinaryIO, _: ColumnMapping) -> None:
         for batch in table.iter_batches(_PARQUET_BATCH_ROWS):
             unpacked += batch.nbytes
             sheet.check_size(unpacked)
-            yield from map(_without_padding, batch.to_pylist(maps_as_pydicts="strict"))
+            for row in batch.to_pylist(maps_as_pydicts="strict"):
+                yield row | {name: _without_padding(row[name]) for name in padded}
 
     sheet.findings.unit = "row"
     try:
@@ -69,15 +75,18 @@ def read_parquet(sheet: Sheet, file: BinaryIO, _: ColumnMapping) -> None:
         raise sheet.error(f"cannot be read as Parquet: {error}") from None
 
 
-def _without_padding(row: dict[str, Any]) -> dict[str, Any]:
+def _without_padding(value: Any) -> Any:
     """Parquet gives each object every key of its column. A null that it adds expects nothing."""
+    if isinstance(value, list):
+        return [_without_padding(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_padding(each) for key, each in value.items() if each is not None}
 
-    def stripped(value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        return {key: stripped(each) for key, each in value.items() if each is not None}
 
-    return row | {key: stripped(row[key]) for key in ("expected", "limits", "rubric") if key in row}
+def _refuse_repeated(sheet: Sheet, names: Iterable[Any]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise sheet.error(f"two columns are named {repeated[0]!r}")
 
 
 def read_objects(sheet: Sheet, rows: Any) -> None:
@@ -85,9 +94,10 @@ def read_objects(sheet: Sheet, rows: Any) -> None:
     if hasattr(rows, "to_dicts"):
         rows = rows.to_dicts()
     elif hasattr(rows, "notna") and hasattr(rows, "columns"):
-        if not rows.columns.is_unique:
-            raise sheet.error("two of the DataFrame's columns have the same name")
-        frame = rows.reset_index() if all(rows.index.names) else rows
+        _refuse_repeated(sheet, rows.columns)
+        # An index with a name is a column, unless it is a copy of one.
+        levels = [name for name in rows.index.names if name and name not in rows.columns]
+        frame = rows.reset_index(levels) if levels else rows
         rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
     elif isinstance(rows, Mapping) or not hasattr(rows, "__iter__"):
         raise sheet.error(

@@ -15,6 +15,7 @@ from pytest_cefeval.text import MAX_CASE_BYTES, preview
 LINES_SEARCHED = 50
 _STARTS_AS_NUMBER = re.compile(r"[<>=\s-]*[0-9]")
 _LONGEST_UNIT = 12
+_SENTENCE = re.compile(r"\S+(?:\s+\S+){3,}[.?!]")
 
 
 class Line(NamedTuple):
@@ -47,6 +48,7 @@ def read_table(
         return
     if title:
         text = " ".join(cell.strip() for cell in title[0].cells if cell.strip())
+        _refuse_if_either_is_header(sheet, title[-1], first, mapping)
         sheet.findings.notes.append(
             f"{sheet.findings.where(sheet.path, first.number)} is the header; passed over as its "
             f"title: {counted(len(title), sheet.findings.unit)}, starting {preview(text, 60)}"
@@ -54,13 +56,13 @@ def read_table(
     body = list(lines)
     if mapping.columns:
         names = _given_names(sheet, first, mapping)
-        if [cell.strip().casefold() for cell in first.cells] != [n.casefold() for n in names]:
-            body.insert(0, first)
+        is_header = [c.strip().casefold() for c in first.cells] == [n.casefold() for n in names]
+        body = _without_repeats_of(first, body, sheet) if is_header else [first, *body]
     else:
         names = [cell.strip() for cell in first.cells]
-        body = _without_repeats_of(first, body, sheet)
         if not any(map(mapping.surely_names, names)):
             _refuse_if_data(sheet, first, body)
+        body = _without_repeats_of(first, body, sheet)
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         problem = f"columns {repeated[0]!r} and {repeated[0]!r} fill the same field"
         raise sheet.error(problem, first.number)
@@ -69,6 +71,19 @@ def read_table(
         problem = "this looks like a row of units; remove it, or move it down if it is a case"
         sheet.report(body.pop(0).number, problem)
     _add_rows(sheet, sheet.header, names, body)
+
+
+def _refuse_if_either_is_header(
+    sheet: Sheet, above: Line, line: Line, mapping: ColumnMapping
+) -> None:
+    """In a single column, `question` over `input.value` looks just like a title over a header."""
+    cell, *others = filter(None, map(str.strip, line.cells))
+    if not others and line.number == above.number + 1 and not mapping.names(cell):
+        raise sheet.error(
+            f"{preview(cell, 40)} could be the header or a case. Leave an empty "
+            f"{sheet.findings.unit} below a title, or name the column with --cef-input",
+            line.number,
+        )
 
 
 def _given_names(sheet: Sheet, first: Line, mapping: ColumnMapping) -> list[str]:
@@ -96,6 +111,8 @@ def _refuse_if_data(sheet: Sheet, header: Line, body: list[Line]) -> None:
             sign = "is a number"
         elif name and name in below:
             sign = "recurs in its own column"
+        elif _SENTENCE.fullmatch(name):
+            sign = "is a sentence"
         else:
             continue
         example = ",".join(f"column{n}" for n in range(1, min(len(header.cells), 20) + 1))
@@ -121,7 +138,8 @@ def _add_rows(sheet: Sheet, header: Header, names: list[str], body: list[Line]) 
         if len(cells) < width:
             sheet.report(number, f"the row has {len(cells)} of the header's {width} cells")
         elif stray := [i for i in (*unnamed, *range(width, len(cells))) if cells[i].strip()]:
-            sheet.report(number, f"cell {stray[0] + 1} has no column name above it; {hint}")
+            fix = "name that column, or remove it" if stray[0] < width else hint
+            sheet.report(number, f"cell {stray[0] + 1} has no column name above it; {fix}")
         elif len(joined := "".join(cells)) * 4 > MAX_CASE_BYTES < len(joined.encode()):
             sheet.report(number, TOO_LARGE)
         elif _is_total(cells):
