@@ -4,16 +4,23 @@ import pkgutil
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Final, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator
 
 from pytest_cefeval.errors import InputError, describe_exception
 from pytest_cefeval.names import name_problem, suggestion
 from pytest_cefeval.tomlfile import TomlFile
 
 Count = Annotated[int, Field(ge=1)]
-Price = Annotated[float, Field(ge=0)]
+Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+AUTO: Final = "auto"
+
+
+def _concurrency(value: object) -> object:
+    if value != AUTO and (type(value) is not int or value < 1):
+        raise ValueError(f'must be "{AUTO}", or a whole number of at least 1')
+    return value
 
 
 class Table(BaseModel):
@@ -93,7 +100,7 @@ class AgentConfig(Table):
 
 class Config(Table):
     store: str | None = None
-    concurrency: Count = 4
+    concurrency: Annotated[int | Literal["auto"], PlainValidator(_concurrency)] = AUTO
     collect: bool = False
     timeout_ms: Count = 120_000
     interrupt_grace_ms: Annotated[int, Field(ge=0)] = 5_000

@@ -34,6 +34,8 @@ from pytest_cefeval.targets.workflow import Workflow
 from pytest_cefeval.text import clip
 
 MAX_ERROR_CHARACTERS = 4000
+_MOST_FRAMES = 100
+_REFUSALS = (401, 429, 503, 529)
 _OTHER_LOOP = ("different event loop", "attached to a different loop", "Event loop is closed")
 _ONE_LOOP_ADVICE = (
     "an async client was used from several event loops, as run_sync and asyncio.run do from "
@@ -147,7 +149,7 @@ class DatasetEval(Eval):
         except TimedOut as timeout:
             record = self._record(run, "timeout", f"timed out after {self._timeout_ms} ms")
             record.metrics.duration_ms = self._timeout_ms
-            _print_stack(run, "It was here when it timed out:", timeout.stack)
+            _keep_stack(run, "It was here when it timed out:", timeout.stack)
         except BaseException as error:
             if isinstance(error, CutShort) or (isinstance(error, KeyboardInterrupt) and run.inline):
                 raise
@@ -155,7 +157,7 @@ class DatasetEval(Eval):
         return record
 
     def scoring_may_wait(self, record: RunRecord) -> bool:
-        return self._grader.may_wait(self.cases[record.case_id])
+        return record.status == "completed" and self._grader.may_wait(self.cases[record.case_id])
 
     def score(self, run: Run, record: RunRecord) -> None:
         self._grader.grade(self.cases[record.case_id], record, run)
@@ -189,7 +191,7 @@ class DatasetEval(Eval):
 def _fill(record: RunRecord, outcome: Outcome, run: Run) -> None:
     duration_ms = as_amount(outcome.duration_ms)
     record.metrics = RunMetrics(
-        duration_ms=run.deadline.elapsed_ms if duration_ms is None else duration_ms,
+        duration_ms=run.latency_ms if duration_ms is None else duration_ms,
         tokens=as_amount(outcome.tokens),
         steps=as_amount(outcome.steps),
         cost=as_amount(outcome.cost),
@@ -204,13 +206,23 @@ def _fill_failure(record: RunRecord, error: BaseException, run: Run) -> None:
         if error.outcome.output is None:
             record.output = None
     if record.metrics.duration_ms is None:
-        record.metrics.duration_ms = run.deadline.elapsed_ms
+        record.metrics.duration_ms = run.latency_ms
     record.status = "failed"
     record.error = storable(_explain(error, run))
     if is_out_of_files(error):
         record.fault = OUT_OF_FILES
-    elif isinstance(error, Unavailable):
+    elif isinstance(error, Unavailable) or _is_refusal(error):
         record.fault = record.error
+
+
+def _is_refusal(error: BaseException) -> bool:
+    """From a client whose calls are not seen: SDKs' errors have the status of the reply."""
+    for holder in (error, error.__cause__):
+        with contextlib.suppress(Exception):  # These may be properties.
+            reply = getattr(holder, "response", None)
+            if any(getattr(each, "status_code", None) in _REFUSALS for each in (holder, reply)):
+                return True
+    return False
 
 
 def _explain(error: BaseException, run: Run) -> str:
@@ -218,18 +230,24 @@ def _explain(error: BaseException, run: Run) -> str:
         text = str(error) or type(error).__name__
     else:
         text = describe_exception(error)
-        _print_stack(run, "Traceback:", traceback.extract_tb(error.__traceback__))
-        run.print(text + "\n")
+        _keep_stack(run, "Traceback:", traceback.extract_tb(error.__traceback__), f"{text}\n")
     said = (str(each) for each in causes(error) if type(each) is RuntimeError)
     if any(words in message for message in said for words in _OTHER_LOOP):
         return f"{_ONE_LOOP_ADVICE}: {text}"
     return text
 
 
-def _print_stack(run: Run, title: str, frames: traceback.StackSummary) -> None:
+def _keep_stack(run: Run, title: str, frames: traceback.StackSummary, end: str = "") -> None:
+    """The trace gets the user's frames, and the test's output the innermost of them."""
     ours = [at for at, frame in enumerate(frames) if "/pytest_cefeval/" in frame.filename]
-    if own := frames[ours[-1] + 1 :] if ours else frames:
-        run.print("".join([title, "\n", *traceback.format_list(own[-10:])]))
+    # Ours are outermost, and come again within a model call.
+    calling = [at for at in ours if "/pytest_cefeval/tracing/" not in frames[at].filename]
+    own = frames[max(calling, default=-1) + 1 :]
+    lines = traceback.format_list([each for each in own if "/pytest_cefeval/" not in each.filename])
+    heading = f"{title}\n" * bool(lines)
+    run.print("".join([heading, *lines[-10:], end]))
+    if lines:
+        run.trace.traceback = "".join([heading, *lines[:_MOST_FRAMES], storable(end)])
 
 
 def storable(text: str) -> str:

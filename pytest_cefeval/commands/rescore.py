@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pytest_cefeval.commands.baselines import cases_of
 from pytest_cefeval.commands.dataset_eval import run_ids_of
@@ -19,15 +19,21 @@ from pytest_cefeval.garbage import seldom_collected
 from pytest_cefeval.names import some_of
 from pytest_cefeval.results.keys import RunId, experiment_prefix, run_key, scope_of
 from pytest_cefeval.results.records import Experiment, RunRecord
-from pytest_cefeval.results.repository import find_experiment, read_meta, read_run
+from pytest_cefeval.results.repository import find_experiment, read_meta, read_run, read_trace
+from pytest_cefeval.results.traces import Trace, trace_key
 from pytest_cefeval.runner.eval import Eval
 from pytest_cefeval.runner.run import CutShort, Run
 from pytest_cefeval.scorers.grader import Grader
+from pytest_cefeval.scorers.judge import reference_of
 from pytest_cefeval.scoring.score import JUDGE_SCORER
 from pytest_cefeval.scoring.values import equal
 from pytest_cefeval.store.opening import OpenedStore
 from pytest_cefeval.store.protocol import EvalStore
 from pytest_cefeval.targets.workflow import WorkflowChoice
+
+if TYPE_CHECKING:
+    from pytest_cefeval.agents.suite_rescore import SuiteRescore
+    from pytest_cefeval.agents.tasks import TaskRegistry
 
 _MOST_NAMED = 20
 _WHY_LEFT_OUT = {
@@ -64,6 +70,7 @@ class RescoreEval(Eval):
         }
         cases, prefix = list(self.cases.values()), experiment_prefix(source)
         recorded = set(setting.store.list(prefix + "runs/"))
+        self._traces = set(setting.store.list(prefix + "traces/"))
         planned = run_ids_of(replace(today, cases=cases), source.repeats)
         self.run_ids = [run_id for run_id in planned if run_key(prefix, run_id) in recorded]
         self._planned_runs = len(planned)
@@ -71,13 +78,22 @@ class RescoreEval(Eval):
             setting.project,
             source.workflow_id,
             header_limits=today.limits,
+            header_rubric=today.rubric,
+            no_judge=setting.options.no_judge,
             result_fields=source.result_fields,
             scorers=setting.options.workflow.scorers,
         )
         if problems := self._grader.problems(cases):
             raise InputError(problems)
         judged_by = source.settings.get("scorers", ())
-        self._keeps_verdicts = not rejudge and self._grader.judge_name in judged_by
+        self._rejudge = rejudge
+        self._keeps_verdicts = {
+            case.id
+            for case in cases
+            if not rejudge
+            and self._grader.judge_name in judged_by
+            and equal(reference_of(case), reference_of(then[case.id]))
+        }
         left_out = [
             f"left out because {_WHY_LEFT_OUT[why]}: {some_of(ids, _MOST_NAMED)}"
             for why, ids in self.left_out.items()
@@ -107,28 +123,43 @@ class RescoreEval(Eval):
             # More than the run_ids if the source is partial, so that this one is too.
             "planned_runs": self._planned_runs,
             "rescored_from": self._source.id,
+            "no_judge": self._grader.no_judge,
         }
 
     def call(self, run: Run) -> RunRecord:
         record, pin = self._read(self._source, run.id), self._pins[run.id.case_id]
         record.case_rev = pin.rev
         record.case_sha256 = pin.sha256
-        record.metrics.judge_cost = None
-        if not self._keeps_verdicts:
+        record.metrics.forget_spending()
+        trace = self._trace(run.id)
+        run.trace.traceback = trace.traceback
+        for call in trace.calls:
+            if call.step == "call":
+                run.trace.calls.append(call.model_copy(update={"reused": False}))
+        if run.id.case_id not in self._keeps_verdicts:
             record.scores = [score for score in record.scores if score.scorer != JUDGE_SCORER]
         return record
 
     def score(self, run: Run, record: RunRecord) -> None:
-        if self._paid is not self._source or run.replayed:
-            record.metrics.cost = self._read(self._paid, run.id).metrics.cost
+        record.metrics.cost = self._read(self._paid, run.id).metrics.cost
+        if not self._rejudge and self._grader.may_wait(self.cases[run.id.case_id]):
+            scoring = [call for call in self._trace(run.id).calls if call.step == "score"]
+            run.tracer.replies.add(scoring, reused=True)
         self._grader.grade(self.cases[run.id.case_id], record, run)
         # It has been held against `maxCost`, and stays with the experiment that spent it.
         record.metrics.cost = None
 
     def failure(self, run: Run, error: str) -> RunRecord:
-        record = self.call(run)
-        record.metrics.cost = None
-        return record
+        return self.call(run)
+
+    def _trace(self, run_id: RunId) -> Trace:
+        if trace_key(experiment_prefix(self._source), run_id) not in self._traces:
+            return Trace()
+        try:
+            return read_trace(self._store, self._source, run_id) or Trace()
+        except CefError as error:
+            self.unreadable.append(str(error))
+            raise CutShort from None
 
     def _read(self, meta: Experiment, run_id: RunId) -> RunRecord:
         try:
@@ -157,12 +188,16 @@ def plan_rescore(
     dataset: str | Path | None,
     *,
     rejudge: bool,
-) -> tuple[Planner, RescoreEval]:
+    tasks: "TaskRegistry | None" = None,
+) -> tuple[Planner, "RescoreEval | SuiteRescore"]:
     """Writes nothing. `dataset` says where today's cases are, if not in the datasets folder."""
     scope = options.workflow_id and f"workflows/{options.workflow_id}"
     source = find_experiment(opened.store, source_id, scope)
     if source.kind == "suite":
-        raise InputError(f"{source.id} ran a suite, whose repos are not kept to be graded again")
+        from pytest_cefeval.agents.suite_rescore import SuiteRescore
+
+        planner = Planner(Setting(project, opened, options), tasks)
+        return planner, SuiteRescore(project, opened.store, source, tasks)
     options = replace(options, workflow_id=source.workflow_id)
     planner = Planner(Setting(project.with_workflow(source.workflow_id), opened, options))
     found = planner.sources.find(dataset or source.dataset)
@@ -187,6 +222,7 @@ def rescore_experiment(
     expect: Sequence[str] = (),
     scorers: Sequence[Callable[..., Any]] = (),
     rejudge: bool = False,
+    no_judge: bool = False,
     concurrency: int | None = None,
     experiment_id: str | None = None,
     on_progress: Callable[[Progress], object] | None = None,
@@ -201,6 +237,7 @@ def rescore_experiment(
         expect_columns=[expect] if isinstance(expect, str) else expect,
         concurrency=concurrency,
         experiment_id=experiment_id,
+        no_judge=no_judge,
     )
     project = Project.find()
     opened = opened_store(store, project)

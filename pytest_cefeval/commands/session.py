@@ -11,6 +11,7 @@ from typing import Any
 from pytest_cefeval.commands.early_stop import EarlyStop
 from pytest_cefeval.commands.fingerprint import Fingerprint
 from pytest_cefeval.commands.publish import count_runs
+from pytest_cefeval.commands.reuse import find_reused
 from pytest_cefeval.commands.setting import Setting
 from pytest_cefeval.errors import StoreError, describe_exception
 from pytest_cefeval.names import counted
@@ -26,6 +27,8 @@ from pytest_cefeval.runner.run import Parent, Run
 from pytest_cefeval.runner.signals import Signals, raise_interrupt
 from pytest_cefeval.runner.threads import can_run_inline
 from pytest_cefeval.runner.timeouts import abandon_at_exit
+from pytest_cefeval.tracing.clients import watching
+from pytest_cefeval.tracing.tracer import Tracer
 
 # Time for agents to be ended and their cost read, once runs are cancelled.
 _CANCEL_S = 20
@@ -112,6 +115,17 @@ class Session:
         self._notes: dict[Eval, list[str]] = defaultdict(list)
         self._started_at = time.time()
         self._settled = False
+        self._reused = find_reused(setting, experiment_ids)
+        self._watching: contextlib.ExitStack | None = None
+        config = setting.project.config
+        self.tracer = Tracer(
+            config.prices,
+            keeps_messages=config.traces,
+            offline=options.offline,
+            first_width=math.ceil(setting.concurrency / setting.processes),
+            timeout_s=setting.timeout_ms / 1000,
+            sharers=setting.processes * (options.shard[1] if options.shard else 1),
+        )
         self._recording = Recording(
             setting.opened,
             setting.store,
@@ -133,12 +147,20 @@ class Session:
             # Before anything is written, since the target may refuse the version.
             if release := eval.pin(self._ids[eval]):
                 self._releases[eval] = release
+            reused = self._reused.get(eval)
+            if self._reused and not reused:
+                self._notes[eval].append(
+                    f"no model call was reused: {self.setting.options.reuse} did not run the same"
+                )
             meta = {
+                "reused_from": reused and reused.id,
                 "git_commit": self.fingerprint.commit,
                 "mixed": self.fingerprint.keep(eval, self._ids[eval]),
                 "note": redact_json(self.setting.options.note),
             }
-            recording = replace(self._recording, meta=meta)
+            recording = replace(
+                self._recording, meta=meta, reused=reused.trace_of if reused else None
+            )
             recorder = Recorder(eval, self._ids[eval], recording, self._budget(eval))
             self.recorders[eval] = recorder
             began_at, now = recorder.meta.git_commit, self.fingerprint.commit
@@ -164,6 +186,9 @@ class Session:
         by_provider: dict[str | None, list[Run]] = defaultdict(list)
         widths: dict[str | None, int] = {None: width or 1}
         runs = self._make_runs(wanted)
+        if self._watching is None:
+            self._watching = contextlib.ExitStack()
+            self._watching.enter_context(watching(self.tracer))
         for run, eval in runs.items():
             provider = eval.provider(run.id)
             by_provider[provider.name if provider else None].append(run)
@@ -174,7 +199,10 @@ class Session:
             for run in by_provider.pop(None, []):
                 run.inline = True
         for provider_name, lane in by_provider.items():
-            self.executor.start(lane, widths[provider_name], for_provider=bool(provider_name))
+            grows = self.setting.is_concurrency_auto and not provider_name
+            self.executor.start(
+                lane, widths[provider_name], for_provider=bool(provider_name), grows=grows
+            )
         return list(runs)
 
     def _make_runs(self, wanted: Iterable[tuple[Eval, RunId]]) -> dict[Run, Eval]:
@@ -184,7 +212,12 @@ class Session:
             if eval not in parents:
                 recorder, cancelled = self.begin(eval), self.executor.cancelled
                 parents[eval] = Parent(
-                    recorder.id, recorder.prefix, eval.params, recorder.store, cancelled
+                    recorder.id,
+                    recorder.prefix,
+                    eval.params,
+                    recorder.store,
+                    cancelled,
+                    self.tracer,
                 )
             if run_id not in self.runs[eval]:
                 self.runs[eval][run_id] = run = Run(run_id, parents[eval])
@@ -192,6 +225,10 @@ class Session:
         for eval in parents:
             self.executor.add(self.recorders[eval], [run for run in runs if runs[run] is eval])
         return runs
+
+    def rate_limited_calls(self) -> int:
+        """How many runs have a call that is waiting for its provider just now."""
+        return self.tracer.waiting
 
     def settle(self, say: Callable[[str], None] = lambda _: None) -> None:
         """Start nothing more, and let what is in flight be saved."""
@@ -203,9 +240,14 @@ class Session:
         if executor.in_flight or executor.has_timed_out or executor.interrupted:
             abandon_at_exit(self._started_at, self.setting.grace_s)
         executor.close()
+        # Code that is still running must not get its model calls through unseen.
+        if self._watching and not (executor.in_flight or executor.leftovers):
+            self._watching.close()
         for eval in self._ids:
             eval.close()
         for eval, recorder in self.recorders.items():
+            if run := next(iter(self.runs[eval].values()), None):
+                recorder.save_last_strays(run)
             recorder.save_unsaved()
             leftovers = (each for run in self.runs[eval].values() for each in run.leftovers)
             if hung := sum(each in executor.leftovers for each in leftovers):
@@ -273,6 +315,8 @@ class Session:
         for recorder in self.recorders.values():
             is_whole = len(recorder.records) == recorder.meta.planned_runs and not recorder.unsaved
             recorder.journal.close(completed=is_whole)
+            if is_whole and not any(each.fault for each in recorder.records.values()):
+                recorder.traces.remove_logs()
 
 
 def _wait_while(condition: Callable[[], bool], seconds: float) -> None:

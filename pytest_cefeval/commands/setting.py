@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pytest_cefeval.analysis.gates import thresholds
-from pytest_cefeval.config import Project
+from pytest_cefeval.config import AUTO, Project
 from pytest_cefeval.errors import InputError, Problems
 from pytest_cefeval.names import name_problem
 from pytest_cefeval.results.keys import base_id, new_experiment_id
@@ -16,6 +16,7 @@ from pytest_cefeval.results.repository import LATEST, list_experiments
 from pytest_cefeval.store.opening import OpenedStore
 from pytest_cefeval.store.spool import SpooledStore
 from pytest_cefeval.targets.workflow import Workflow, WorkflowChoice
+from pytest_cefeval.tracing.pacing import FIRST_WIDTH
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +36,7 @@ class Options:
     # Each replaces that key's list in the config.
     params: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     repeats: int | None = None
-    concurrency: int | None = None
+    concurrency: int | Literal["auto"] | None = None
     timeout_ms: int | None = None
     jobs: int | None = None
     keep_repos: bool = False
@@ -57,7 +58,8 @@ class Options:
     margin: float | None = None
 
     def __post_init__(self) -> None:
-        counts = ("dataset_version", "repeats", "concurrency", "timeout_ms", "jobs")
+        counts = ["dataset_version", "repeats", "timeout_ms", "jobs"]
+        counts += ["concurrency"] * (self.concurrency != AUTO)
         problems = Problems(
             f"{name.replace('_', '-')} must be a whole number of at least 1, not {value!r}"
             for name in counts
@@ -88,7 +90,15 @@ class Setting:
     options: Options
     # Fixed by the xdist controller. It is also the experiment id, unless the user gave one.
     session_id: str = field(default_factory=new_experiment_id)
+    # How many xdist workers share the concurrency.
+    processes: int = 1
     _workflows: dict[object, Workflow] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        config = self.project.config
+        if self.options.offline and config.judge:  # Nothing is sent, so it needs no key.
+            judge = config.judge.model_copy(update={"api_key_env": None, "headers": {}})
+            self.project = replace(self.project, config=config.model_copy(update={"judge": judge}))
 
     @cached_property
     def store(self) -> SpooledStore:
@@ -96,7 +106,13 @@ class Setting:
 
     @property
     def concurrency(self) -> int:
-        return self.options.concurrency or self.project.config.concurrency
+        """How many runs may be in flight; if it is automatic, to begin with."""
+        chosen = self.options.concurrency or self.project.config.concurrency
+        return chosen if isinstance(chosen, int) else FIRST_WIDTH
+
+    @property
+    def is_concurrency_auto(self) -> bool:
+        return (self.options.concurrency or self.project.config.concurrency) == AUTO
 
     @property
     def timeout_ms(self) -> int:
@@ -135,5 +151,5 @@ class Setting:
         if key not in self._workflows:
             choice = self.options.workflow
             choice = choice if target is None else replace(choice, target=target)
-            self._workflows[key] = Workflow(self.project, workflow_id, choice, self.concurrency)
+            self._workflows[key] = Workflow(self.project, workflow_id, choice)
         return self._workflows[key]

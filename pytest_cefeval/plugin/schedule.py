@@ -175,6 +175,7 @@ def _form_groups(
         else:
             turns.setdefault((spec.plan, spec.run_id), len(turns))
     lanes = max(1, min(workers, setting.concurrency, len(turns)))
+    setting.processes = lanes
     marks: dict[str, pytest.MarkDecorator] = {}
     for item, spec in chosen.items():
         if spec.function and item.get_closest_marker("xdist_group"):

@@ -87,9 +87,21 @@ class RunMetrics:
     @property
     def paid(self) -> float | None:
         """The US dollars known to have been really spent; None if no cost is known."""
-        own = [self.cost, self.judge_cost] if self.paid_cost is None else [self.paid_cost]
-        known = [amount for amount in (*own, self.stray_cost) if amount is not None]
-        return sum(known) if known else None
+        return _sum_known(self.paid_by_run, self.stray_cost)
+
+    @property
+    def paid_by_run(self) -> float | None:
+        """The same, without stray calls."""
+        return _sum_known(self.cost, self.judge_cost) if self.paid_cost is None else self.paid_cost
+
+    def forget_spending(self) -> None:
+        """For a copy in another experiment, which has paid for none of it."""
+        self.cost = self.judge_cost = self.paid_cost = self.stray_cost = None
+        self.reused_calls = self.stray_calls = None
+
+
+def _sum_known(first: float | None, second: float | None) -> float | None:
+    return second if first is None else first + (second or 0)
 
 
 # A dataclass, not a model: a run keeps 100,000 of these in memory.

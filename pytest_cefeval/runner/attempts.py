@@ -49,7 +49,7 @@ def open_attempt(
 ) -> Attempt:
     """This session's attempt. Any number of workers and shards may call at once.
 
-    `extra` holds fields of the meta. A later attempt may add a `note`, or `mixed`.
+    `extra` holds fields of the meta. A later attempt may add a `note`, `mixed` or `reused_from`.
     """
     described = eval.describe(experiment_id)
     meta = Experiment.model_validate(
@@ -78,7 +78,7 @@ def open_attempt(
         meta.attempt = attempt
         meta.status = "running"
         meta.finished_at = None
-        for name in ("note", "mixed"):
+        for name in ("note", "mixed", "reused_from"):
             setattr(meta, name, extra.get(name) or getattr(meta, name))
         store.put(prefix + "meta.json", encode_meta(meta))
     return Attempt(meta, attempt, overlaps)

@@ -59,9 +59,7 @@ class Budget:
             self._prefixes.append(prefix)
             for record in recorded:
                 self._recorded[prefix, record.attempt] += record.spent
-                if record.metrics.cost is not None:
-                    self._priced_runs += 1
-                    self._priced_total += record.spent
+                self._learn_price(record)
 
     def reserve(self, account: Account, stop_reason: Callable[[], str | None]) -> str | None:
         """Wait until another run can be afforded, or return why none will be."""
@@ -103,13 +101,24 @@ class Budget:
             self._priced_total += cost
             self._publish(account)
 
+    def _learn_price(self, record: RunRecord) -> bool:
+        metrics = record.metrics
+        has_unpriced_calls = metrics.cost is None and metrics.steps
+        if has_unpriced_calls or (metrics.cost is None and metrics.stray_cost is None):
+            return False
+        self._priced_runs += 1
+        # That this run's calls were reused says nothing of the next run's.
+        self._priced_total += max(record.spent, (metrics.cost or 0) + (metrics.judge_cost or 0))
+        return True
+
     def _learn_from(self, account: Account, record: RunRecord) -> None:
-        if record.metrics.cost is not None:
-            self._priced_runs += 1
-            self._priced_total += record.spent
-        elif record.status == "completed":
+        if self._learn_price(record):
+            return
+        if record.status == "completed":
+            advice = "; price its model under [tool.cefeval.prices], and ask streams for usage"
             self._unkeepable = (
                 f"the budget cannot be kept: the run of {record.case_id} reported no cost"
+                + advice * bool(record.metrics.steps)
             )
         elif record.fault is None:
             self._ours[account].unreported += 1

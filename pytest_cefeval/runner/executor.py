@@ -83,9 +83,15 @@ class Executor:
         """What reads and saves the run's record."""
         return self._recorders[run.experiment.prefix]
 
-    def start(self, runs: Sequence[Run], width: int, *, for_provider: bool = False) -> None:
-        """Execute up to `width` of the runs at once. They see the caller's context variables."""
-        lane = Lane(runs, width, self._suspects, for_provider=for_provider)
+    def start(
+        self, runs: Sequence[Run], width: int, *, for_provider: bool = False, grows: bool = False
+    ) -> None:
+        """Execute up to `width` of the runs at once. They see the caller's context variables.
+
+        If it `grows`, more are executed while they wait on model calls.
+        """
+        on_growth = self.dispatch if grows else None
+        lane = Lane(runs, width, self._suspects, for_provider=for_provider, on_growth=on_growth)
         with self._lock:
             self._lanes[lane] = contextvars.copy_context()
         self.dispatch()
@@ -130,7 +136,7 @@ class Executor:
         """Give up on whatever is still in flight."""
         for run in self.in_flight.copy():
             run.not_run = "begun, but given up on before it had a result"
-            self.recorder_of(run).journal.ended(run.key)
+            self.recorder_of(run).give_up(run)
 
     def dispatch(self) -> None:
         """Give each run that there is room for a thread."""
@@ -170,6 +176,7 @@ class Executor:
                 time.sleep(POLL_S / 5)
             else:
                 self.in_flight.add(run)
+                run.tracer.width = lane.own_widths.get(run.experiment.variant) if lane else None
                 try:
                     self._end(run, *self._execute(run, recorder))
                 finally:
@@ -205,23 +212,43 @@ class Executor:
         started_at = timestamp()
         record = recorder.eval.call(run)
         record.started_at = started_at
+        if refused := self._refusal(run, has_failed=record.status != "completed"):
+            _mark_refused(record, refused)
+        recorder.count_call(run, record)
         self.has_timed_out |= record.status == "timeout"
         if record.fault == OUT_OF_FILES:
             self._fail(OSError(errno.EMFILE, OUT_OF_FILES))
         if record.status == "failed" and self._was_interrupted(record):
             raise CutShort(record)
-        if record.status != "completed" or not recorder.eval.scoring_may_wait(record):
+        if not recorder.eval.scoring_may_wait(record):
             return record
         # So that a kill during a slow scorer does not cost the call.
-        if first := recorder.save(run, replace(record, fault=NOT_SCORED, passed=False)):
+        fault = NOT_SCORED if record.status == "completed" else record.fault
+        if first := recorder.save(run, replace(record, fault=fault, passed=False), is_final=False):
             run.replayed = True
             return first if first.awaits_scoring else None
         return record
 
+    def _refusal(self, run: Run, *, has_failed: bool = False) -> str | None:
+        """Why the step that has just ended is no measurement, if a provider is to blame."""
+        tracer = run.tracer
+        tracer.end_open_calls()
+        refused = tracer.fault or tracer.last_refused
+        if has_failed:  # It may have raised at one refusal while other calls went on.
+            refused = refused or next(iter(tracer.refused.copy().values()), None)
+        if refused and refused.is_shut_out:
+            self.error = self.error or f"no model call can succeed: {refused.reason}"
+            self.stop("the provider takes no more calls")
+        return refused.reason if refused else None
+
     def _score(self, run: Run, recorder: Recorder, record: RunRecord) -> None:
         if record.awaits_scoring:
             record.fault = None
+        run.tracer.begin_step("score")
         recorder.eval.score(run, record)
+        refused = self._refusal(run)
+        record.fault = record.fault or refused
+        recorder.count_scoring(run, record)
         if record.fault is not None:
             record.passed = False
         recorder.save(run, record)
@@ -296,3 +323,12 @@ class Executor:
         run.is_over = True
         if self._awaited is run or self._awaited is None:
             self._wake.put(None)
+
+
+def _mark_refused(record: RunRecord, reason: str) -> None:
+    """What a target made of a refusal is no output: with none, a resume calls it again."""
+    record.fault = OUT_OF_FILES if record.fault == OUT_OF_FILES else reason
+    if record.status == "completed":
+        record.status = "failed"
+        record.error = reason
+        record.output = None

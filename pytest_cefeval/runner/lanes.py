@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 from pytest_cefeval.runner.journal import Suspicion
 from pytest_cefeval.runner.run import Run
+from pytest_cefeval.tracing.width import Width, most_width
 
 
 class Lane:
     """Runs in order, of which up to `width` are in flight. The executor's lock guards it.
 
     Variants share the width evenly while all have runs left, so a slow one holds up no other.
+    With `on_growth`, a variant that is seen to call a model gets a width of its own instead.
     Runs that were in flight when a process died go last, and the likely culprits go alone.
     """
 
@@ -21,6 +23,7 @@ class Lane:
         suspects: Mapping[Run, Suspicion],
         *,
         for_provider: bool = False,
+        on_growth: Callable[[], None] | None = None,
     ) -> None:
         self.width = width
         self.for_provider = for_provider
@@ -36,10 +39,13 @@ class Lane:
         for run in runs:
             if run not in suspects:
                 self._queues.setdefault(run.experiment.variant, deque()).append(run)
+        self._most = most_width() if on_growth else width
+        variants = {run.experiment.variant for run in runs}
+        self.own_widths = {each: Width(on_growth, self._most) for each in variants if on_growth}
 
     def take(self, must_wait: Callable[[Run], bool]) -> Run | None:
         """The next run, if there is room for it."""
-        if self.active >= self.width or self.active + self.leftovers >= 2 * self.width:
+        if self.active >= self._most or self.active + self.leftovers >= 2 * self._whole_width:
             return None
         run = self._take_in_turn(must_wait) or self._take_of_the_last(must_wait)
         if run:
@@ -49,9 +55,20 @@ class Lane:
             run.contended = self.width > 1
         return run
 
+    @property
+    def _whole_width(self) -> int:
+        return max(self.width, sum(own.value for own in self.own_widths.values()))
+
+    def _has_room_for(self, variant: str) -> bool:
+        own = {name: width.value for name, width in self.own_widths.items() if width.value}
+        active = self._active_by_variant
+        if variant in own:
+            return active[variant] < own[variant]
+        return self.active - sum(active[name] for name in own) < self.width
+
     def _take_in_turn(self, must_wait: Callable[[Run], bool]) -> Run | None:
         for variant in sorted(self._queues, key=self._active_by_variant.__getitem__):
-            if not must_wait(self._queues[variant][0]):
+            if self._has_room_for(variant) and not must_wait(self._queues[variant][0]):
                 queue = self._queues.pop(variant)
                 run = queue.popleft()
                 if queue:
@@ -62,7 +79,8 @@ class Lane:
     def _take_of_the_last(self, must_wait: Callable[[Run], bool]) -> Run | None:
         for run in self._last:
             is_culprit = self._suspects.get(run, Suspicion.NONE) >= Suspicion.STRONG
-            if not (must_wait(run) or (is_culprit and self.active)):
+            has_room = self._has_room_for(run.experiment.variant)
+            if has_room and not (must_wait(run) or (is_culprit and self.active)):
                 self._last.remove(run)
                 return run
         return None
@@ -89,4 +107,4 @@ class Lane:
     @property
     def is_clogged(self) -> bool:
         """Whether runs are waiting only because timed-out calls have not returned."""
-        return not (self.active or self.is_over) and self.leftovers >= 2 * self.width
+        return not (self.active or self.is_over) and self.leftovers >= 2 * self._whole_width

@@ -12,16 +12,20 @@ from pytest_cefeval.errors import StoreError
 from pytest_cefeval.redaction import redact_record
 from pytest_cefeval.results.brief import brief
 from pytest_cefeval.results.keys import prefix_in, superseded_key
-from pytest_cefeval.results.records import RunRecord
+from pytest_cefeval.results.records import RunMetrics, RunRecord
 from pytest_cefeval.results.repository import Unreadable, decode_run, read_results
+from pytest_cefeval.results.traces import ModelCall
+from pytest_cefeval.runner import usage
 from pytest_cefeval.runner.attempts import claim_attempt, open_attempt
 from pytest_cefeval.runner.budget import Budget
 from pytest_cefeval.runner.eval import Eval
 from pytest_cefeval.runner.journal import Journal, Suspicion
 from pytest_cefeval.runner.run import CutShort, Run
+from pytest_cefeval.runner.trace_keeper import Recorded, TraceKeeper
 from pytest_cefeval.scoring.score import Score, verdict
 from pytest_cefeval.store.opening import OpenedStore
 from pytest_cefeval.store.spool import SpooledStore
+from pytest_cefeval.tracing.tracer import Stray, current_tracer
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Recording:
     # Whether the user chose the id, so that other machines may be running it too.
     named: bool = False
     retry_errors: bool = False
+    reused: Recorded | None = None
 
 
 class NotRunnable(Exception):
@@ -77,11 +82,18 @@ class Recorder:
             )
         self.meta = self.opening.meta
         self.attempt = self.opening.number
+        self.traces = TraceKeeper(opened, self.store, self.meta, recording.reused)
+        self._is_named = recording.named
         self._retry_errors = recording.retry_errors
         self._recorded_before = set(self.store.list(self.prefix + "runs/"))
         self._look_before_calling = opened.is_local or recording.named
         # Keys whose stored record is ours to replace, and any that is then to be kept aside.
         self._replacing: dict[str, bytes | None] = {}
+        # Stored records that are about to be scored or redone.
+        self._earlier: dict[str, RunRecord] = {}
+        # What the calls of each timed-out run were seen to cost.
+        self._seen_cost: dict[str, float] = {}
+        self._target_reports_costs = False
         # What each run in flight has cost so far.
         self._paid: dict[str, RunRecord] = {}
         self._budget = budget
@@ -132,7 +144,10 @@ class Recorder:
             if not self._retry_errors:
                 raise NotRunnable(f"{error}; --cef-retry-errors runs it again") from None
         else:
-            if not self._is_to_be_called_again(record):
+            is_redone = self._is_to_be_called_again(record)
+            if is_redone or record.awaits_scoring:
+                self._earlier[key] = record
+            if not is_redone:
                 return self._found(key, record, data)
         self._replacing[key] = data
         return None
@@ -156,42 +171,146 @@ class Recorder:
         run.attempt = self.attempt
         account = (self.prefix, run.attempt)
         paid_before = self.records[run.key].spent if run.key in self.records else 0
+        try:
+            was_begun = self._is_named or self.attempt > 1
+            self.traces.prepare(run, self._earlier.pop(run.key, None), was_begun=was_begun)
+        except StoreError as error:
+            raise NotRunnable(f"its recorded model calls cannot be fetched: {error}") from None
         reason = self._budget.reserve(account, stop_reason) if self._budget else stop_reason()
         if reason:
             raise NotRunnable(reason)
         self.journal.started(run.key, alone=suspicion >= Suspicion.STRONG)
         try:
-            yield
+            with self._tracing(run):
+                yield
         except CutShort as cut:
             if cut.record:
                 self._paid[run.key] = self._save_aside(run, cut.record)
+                if run.tracer.log:
+                    run.tracer.log.note_counted()
         finally:
             self.journal.ended(run.key)
             paid = self._paid.pop(run.key, None)
             if self._budget:
                 self._budget.settle(account, paid, paid_before)
 
-    def save(self, run: Run, record: RunRecord) -> RunRecord | None:
+    @contextlib.contextmanager
+    def _tracing(self, run: Run) -> Iterator[None]:
+        shared = run.experiment.tracer
+        shared.runs.add(run.tracer)
+        if run.inline:
+            shared.inline_run = run.tracer
+        token = current_tracer.set(run.tracer)
+        try:
+            yield
+        finally:
+            current_tracer.reset(token)
+            shared.runs.discard(run.tracer)
+            if run.inline:
+                shared.inline_run = None
+            self._end_tracing(run)
+
+    def _end_tracing(self, run: Run) -> None:
+        """Calls that the run's record does not count are kept in one of their own."""
+        tracer = run.tracer
+        if run.leftovers:
+            tracer.abandon()
+        tracer.close(lambda call: self._save_calls(run, [call], "a reply came after its run"))
+        if paid := tracer.take_paid():
+            self._save_calls(run, paid, "it was cut short")
+            if tracer.log:
+                tracer.log.note_counted()
+
+    def give_up(self, run: Run) -> None:
+        """The process is not going to wait for this run's result."""
+        self.journal.ended(run.key)
+        self._end_tracing(run)
+
+    def _save_calls(self, run: Run, calls: Sequence[ModelCall], why: str) -> None:
+        cost = usage.known_cost(calls)
+        self._keep_cost(run, _aside(run, why, RunMetrics(steps=len(calls), cost=cost)))
+        if run.leftovers:
+            self._seen_cost[run.key] = self._seen_cost.get(run.key, 0) + (cost or 0)
+
+    def count_call(self, run: Run, record: RunRecord) -> None:
+        """Add what the target was seen to use."""
+        self._target_reports_costs |= record.metrics.cost is not None
+        usage.count_call(run.tracer, record)
+        if record.status == "timeout":
+            run.tracer.abandon()
+            self._seen_cost[run.key] = record.spent
+        self._count_strays(run, record.metrics)
+
+    def count_scoring(self, run: Run, record: RunRecord) -> None:
+        """Add what the scorers and the judge were seen to use."""
+        usage.count_scoring(run.tracer, record.metrics)
+        self._count_strays(run, record.metrics)
+
+    def _count_strays(self, run: Run, metrics: RunMetrics) -> None:
+        if run.experiment.tracer.has_strays:
+            strays = self._take_strays(run)
+            if strays or not self._target_reports_costs:
+                usage.count_strays(strays, metrics)
+
+    def _take_strays(self, run: Run) -> list[Stray]:
+        """A cost that the target reports covers its own threads' calls."""
+        strays = run.experiment.tracer.take_strays()
+        return [s for s in strays if not (s.may_be_a_targets and self._target_reports_costs)]
+
+    def save_last_strays(self, run: Run) -> None:
+        """Keep, under the name of any run, the stray calls that came after the last record."""
+        if strays := self._take_strays(run):
+            usage.count_strays(strays, metrics := RunMetrics())
+            self._keep_cost(run, _aside(run, "replies came after the last run", metrics))
+
+    def save(self, run: Run, record: RunRecord, *, is_final: bool = True) -> RunRecord | None:
         """Returns another machine's whole record if that came first, and so stands instead."""
         key = run.key
         record = self._storable(run, record)
         data = record.encode()
         self._paid[key] = record
         try:
-            if first := self._write(key, data):
-                return self._found(key, decode_run(key, first), first)
-            if record.awaits_scoring:
+            if first := self._write_with_trace(run, data):
+                theirs = self._found(key, decode_run(key, first), first)
+                if theirs.awaits_scoring:
+                    self.traces.restore(run)
+                return theirs
+            if record.awaits_scoring or not is_final:
                 self._replacing[key] = None
         except (StoreError, Unreadable):
             self.unsaved[key] = data
         self._remember(key, record, data)
         return None
 
+    def _write_with_trace(self, run: Run, data: bytes) -> bytes | None:
+        """The trace goes first, so that no record lacks it, but never over another machine's."""
+        tracer, traces = run.tracer, self.traces
+        is_ours = run.key in self._replacing
+        if self._replacing.get(run.key) is not None:
+            has_news = tracer.has_trace or traces.has_stored(run)
+        else:
+            has_news = tracer.has_trace and (bool(tracer.seen) or not is_ours)
+        is_kept = not has_news or traces.save(run, replacing=is_ours)
+        first = self._write(run.key, data)
+        if first is None and not is_kept:
+            is_kept = traces.save(run, replacing=True)
+        if tracer.log:
+            if is_kept or first:
+                tracer.log.remove()
+            else:
+                tracer.log.note_counted()
+        return first
+
     def save_late(self, run: Run, record: RunRecord) -> None:
         """Keep what a call returned after its timeout. The timeout stands, and the cost counts."""
+        if (seen := self._seen_cost.pop(run.key, 0)) and record.metrics.cost is not None:
+            record.metrics.cost = max(record.metrics.cost - seen, 0)
+        self._keep_cost(run, record)
+
+    def _keep_cost(self, run: Run, record: RunRecord) -> None:
         self._save_aside(run, record)
-        if self._budget and record.metrics.cost is not None:
-            self._budget.add_late((self.prefix, run.attempt), record.metrics.cost)
+        if self._budget and record.metrics.paid is not None:
+            self._budget.add_late((self.prefix, run.attempt), record.spent)
 
     def save_unsaved(self) -> None:
         """Try once more to store what could not be stored."""
@@ -216,7 +335,7 @@ class Recorder:
 
     def _storable(self, run: Run, record: RunRecord) -> RunRecord:
         """Stamped, and without secrets. The scorers are given the record as it was."""
-        if not run.replayed:
+        if not (run.replayed and record.context):
             record.attempt = run.attempt
             record.context = run.context_id
         record.finished_at = timestamp()
@@ -263,3 +382,11 @@ class Recorder:
             data = json.dumps(stored, ensure_ascii=False, separators=(",", ":")).encode()
         self.store.put(key, data)
         return self._remember(key, record, data)
+
+
+def _aside(run: Run, why: str, metrics: RunMetrics) -> RunRecord:
+    """A record for what was paid, and is in no other."""
+    case_id, repeat = run.id
+    # Superseded records are stored by their content, and two replies may come in one millisecond.
+    error = f"{why} ({os.urandom(4).hex()})"
+    return RunRecord(case_id=case_id, repeat=repeat, status="failed", error=error, metrics=metrics)

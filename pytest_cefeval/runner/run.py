@@ -19,7 +19,9 @@ from pytest_cefeval.runner.timeouts import (
     kill_awaited_processes,
     wait_for,
 )
+from pytest_cefeval.runner.usage import latency_ms
 from pytest_cefeval.store.protocol import EvalStore
+from pytest_cefeval.tracing.tracer import RunTracer, Tracer, current_tracer
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -46,6 +48,7 @@ class Parent:
     store: EvalStore | None = None
     # Set when runs are being stopped: end child processes, then raise `CutShort`.
     cancelled: threading.Event = field(default_factory=threading.Event)
+    tracer: Tracer = field(default_factory=Tracer)
 
     @functools.cached_property
     def variant(self) -> str:
@@ -70,7 +73,7 @@ class Run:
     # Calls that timed out and may still be going on.
     leftovers: tuple[Pending, ...] = ()
     printed: str = ""
-    _trace: Trace | None = None
+    _tracer: RunTracer | None = None
     # Once it is over, it has either a record, in brief, or a reason why it did not run.
     is_over: bool = False
     record: RunRecord | None = None
@@ -101,11 +104,21 @@ class Run:
         return self.experiment.cancelled
 
     @property
+    def tracer(self) -> RunTracer:
+        """What sees its model calls."""
+        if self._tracer is None:
+            self._tracer = RunTracer(self.experiment.tracer, self.cancelled)
+        return self._tracer
+
+    @property
     def trace(self) -> Trace:
         """Its model calls so far."""
-        if self._trace is None:
-            self._trace = Trace()
-        return self._trace
+        return self.tracer.trace
+
+    @property
+    def latency_ms(self) -> float:
+        """Since its deadline was set, without waits for a provider."""
+        return latency_ms(self.tracer, self.deadline.elapsed_ms)
 
     def attach(self, name: str, data: bytes) -> None:
         """Keep a file with the experiment, at `artifacts/<name>`."""
@@ -118,13 +131,14 @@ class Run:
 
     def limit(self, seconds: float) -> None:
         """Start a new deadline, which the following `invoke`s share."""
-        self.deadline = Deadline(seconds)
+        self.deadline = self.tracer.clock = Deadline(seconds)
 
     def invoke(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """What a sync or async function returns. Raises what it raises, or `TimedOut`."""
         if self._context is None:
             self._context = contextvars.copy_context()
             self._context.run(current_run.set, self)
+            self._context.run(current_tracer.set, self.tracer)
         call = functools.partial(function, *args, **kwargs)
         try:
             value = call() if inspect.iscoroutinefunction(function) else self._call(call)
@@ -135,6 +149,9 @@ class Run:
                 self.leftovers += (timeout.pending,)
                 self._context = self._context.copy()  # the call that goes on still occupies it
             raise
+        finally:
+            if self.tracer.step == "score":  # or the next scorer's reply would hide the refusal
+                self.tracer.note_fault(self.tracer.last_refused)
 
     def _call(self, call: Callable[[], Any]) -> Any:
         assert self._context is not None
@@ -153,7 +170,7 @@ class Run:
         """Keep the result, and let go of what only a run in flight needs."""
         self.record = record
         self.not_run = not_run
-        self._context = self._trace = self.loop = None
+        self._context = self._tracer = self.loop = None
         self.deadline = _NO_DEADLINE
 
 

@@ -45,6 +45,12 @@ class Deadline:
         """Zero once the limit has passed."""
         return max(0.0, self.seconds - self.elapsed_s)
 
+    def give_back(self, seconds: float) -> None:
+        """For time that has passed, and turns out not to have been the target's doing."""
+        seconds = min(seconds, self.elapsed_s)
+        with self._lock:
+            self._started += seconds
+
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         """For a wait that is not the target's doing, such as one for a rate limit."""

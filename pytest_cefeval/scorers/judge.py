@@ -2,26 +2,26 @@
 
 import functools
 import json
-import math
 import re
-import threading
-from typing import TYPE_CHECKING, Any, NamedTuple
+import sys
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from pytest_cefeval.cases import Case
-from pytest_cefeval.config import JudgeConfig
+from pytest_cefeval.config import JudgeConfig, PriceConfig
 from pytest_cefeval.errors import InputError, Problems, describe_exception
 from pytest_cefeval.redaction import REDACTED, redact_json
-from pytest_cefeval.runner.run import CutShort
-from pytest_cefeval.runner.timeouts import TimedOut
+from pytest_cefeval.runner.run import CutShort, Run
+from pytest_cefeval.runner.timeouts import Deadline, TimedOut
 from pytest_cefeval.scorers.replies import NoVerdict, read_verdict
 from pytest_cefeval.scorers.returned import storable_reason
-from pytest_cefeval.scoring.values import MISSING, is_number, lookup
 from pytest_cefeval.targets.endpoint import Endpoint
 from pytest_cefeval.targets.protocol import TargetError
 from pytest_cefeval.text import one_line
+from pytest_cefeval.tracing.tracer import RunTracer
 
 if TYPE_CHECKING:
     from pytest_cefeval.targets.http import Poster
+    from pytest_cefeval.tracing.calls import TracedCall
 
 _INSTRUCTIONS = f"""\
 You grade one output of a workflow against a rubric.
@@ -51,8 +51,6 @@ _RESPONSE_FORMAT = {
 _REFUSES_SCHEMA = re.compile(r"HTTP (400|422)|response_format|json_schema")
 _RESERVED_PARAMS = ("model", "messages", "stream")
 _ROUTE = "/chat/completions"
-# Connections are opened only as threads need them.
-_POOL_SIZE = 256
 
 
 class Judgement(NamedTuple):
@@ -70,6 +68,8 @@ class Judge:
         self.config = config
         self._timeout_s = timeout_s
         self._asks_for_schema = "response_format" not in config.params
+        prices = config.model_dump(include={"input_price", "output_price"}, by_alias=True)
+        self._price = None if None in prices.values() else PriceConfig.model_validate(prices)
         # Kept, not raised: a dataset with no rubric needs no key.
         self.problems = Problems(
             f"{place}: the judge's params cannot set {name!r}"
@@ -84,10 +84,12 @@ class Judge:
     def _poster(self) -> "Poster":
         from pytest_cefeval.targets.http import Poster
 
-        return Poster(self._endpoint, _POOL_SIZE)
+        return Poster(self._endpoint)
 
-    def ask(self, case: Case, output: Any, cancelled: threading.Event) -> Judgement:
+    def ask(self, case: Case, output: Any, run: Any) -> Judgement:
         """A judge that fails, in any way, gives no verdict."""
+        if not isinstance(run, Run):
+            run = sys._getframe(1).f_locals["run"]
         if self.problems:
             return _failed(self.problems[0])
         material = {"input": case.input, "output": output, **reference_of(case)}
@@ -97,8 +99,10 @@ class Judge:
             {"role": "user", "content": graded},
         ]
         request = {"model": self.config.model, "messages": messages, **self.config.params}
+        poster = self._poster
+        run.limit(self._timeout_s)
         try:
-            reply = self._complete(request, cancelled)
+            call, reply = run.invoke(self._complete, poster, request, run.tracer, run.deadline)
         except TargetError as error:
             return _failed(str(error))
         except TimedOut:
@@ -107,38 +111,40 @@ class Judge:
             return _failed("the run was stopped while it was busy")
         except Exception as error:  # such as a date among the params, which JSON cannot hold
             return _failed(storable_reason(describe_exception(error)))
-        cost = self._cost(lookup(_parsed(reply), "usage"))
         try:
             passed, reason = read_verdict(reply, graded)
         except NoVerdict as error:
-            return _failed(one_line(self._endpoint.redact_error(str(error)), 400), cost)
-        return Judgement(passed, reason and storable_reason(reason), cost)
+            call.reject(why := one_line(self._endpoint.redact_error(str(error)), 400))
+            return _failed(why)
+        return Judgement(passed, reason and storable_reason(reason))
 
-    def _complete(self, request: dict[str, Any], cancelled: threading.Event) -> str:
+    def _complete(
+        self, poster: "Poster", request: dict[str, Any], tracer: RunTracer, deadline: Deadline
+    ) -> tuple["TracedCall", str]:
         """The body of the reply. A server that refuses the schema is asked without it."""
-        if self._asks_for_schema:
+        from pytest_cefeval.tracing.apis import CHAT, Request
+        from pytest_cefeval.tracing.calls import TracedCall
+
+        def read(document: dict[str, Any]) -> tuple[bytes, Request]:
+            body = json.dumps(document).encode()
+            # Not its own path, which may hold a secret.
+            return body, cast(Request, Request.read(CHAT, self._endpoint.origin, _ROUTE, body))
+
+        def post(body: bytes, seen: Request) -> tuple[TracedCall, str]:
+            call = TracedCall(tracer, seen, self._price)
+            return call, poster.post(body, {}, call, deadline).text
+
+        plain = read(request)
+        if self._asks_for_schema and not tracer.replies.has(plain[1].sha256):
             try:
-                return self._post({**request, "response_format": _RESPONSE_FORMAT}, cancelled)
+                return post(*read({**request, "response_format": _RESPONSE_FORMAT}))
             except TargetError as error:
-                if not _REFUSES_SCHEMA.search(str(error)):
+                if tracer.fault or not _REFUSES_SCHEMA.search(str(error)):
                     raise
-        reply = self._post(request, cancelled)
+        reply = post(*plain)
         # Only now is it known that the schema was the trouble, and not, say, too long an output.
         self._asks_for_schema = False
         return reply
-
-    def _post(self, request: dict[str, Any], cancelled: threading.Event) -> str:
-        return self._poster.post(request, {}, self._timeout_s, cancelled).text
-
-    def _cost(self, usage: Any) -> float | None:
-        """At the configured prices, else as the endpoint reports it. Unknown is not free."""
-        read, written, reported = (
-            _amount(lookup(usage, key)) for key in ("prompt_tokens", "completion_tokens", "cost")
-        )
-        read_price, written_price = self.config.input_price, self.config.output_price
-        if read is None or written is None or read_price is None or written_price is None:
-            return reported
-        return (read * read_price + written * written_price) / 1e6
 
 
 def reference_of(case: Case) -> dict[str, Any]:
@@ -157,16 +163,5 @@ def _headers(config: JudgeConfig, place: str) -> dict[str, str]:
     return {"Authorization": f"Bearer ${{{variable}}}", **config.headers}
 
 
-def _failed(why: str, cost: float | None = None) -> Judgement:
-    return Judgement(None, f"the judge failed: {why}", cost)
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return MISSING
-
-
-def _amount(value: Any) -> float | None:
-    return value if is_number(value) and 0 <= value < math.inf else None
+def _failed(why: str) -> Judgement:
+    return Judgement(None, f"the judge failed: {why}")

@@ -1,39 +1,36 @@
 """A workflow behind a URL. Only what the server says it did not do is sent again."""
 
 import contextlib
-import http.client
-import io
+import functools
 import json
-import random
-import socket
-import threading
+import math
+import queue
+import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote
 
-import urllib3
-from urllib3.exceptions import HTTPError, InvalidHeader, NewConnectionError
+import httpx
 
+from pytest_cefeval.clock import elapsed_ms
 from pytest_cefeval.runner.run import CutShort, Run
-from pytest_cefeval.runner.timeouts import TimedOut
+from pytest_cefeval.runner.timeouts import Deadline, TimedOut
 from pytest_cefeval.targets.endpoint import Endpoint
 from pytest_cefeval.targets.protocol import (
     Outcome,
     RunContext,
     Target,
     TargetError,
+    Unavailable,
     as_amount,
 )
 from pytest_cefeval.text import MAX_OUTPUT_BYTES, one_line
+from pytest_cefeval.tracing.calls import PacedCall
+from pytest_cefeval.tracing.sending import send_httpx
 
-MOST_TRIES = 8
-MOST_WAIT_S = 300.0
-_BUSY = (429, 503)
-_FIRST_PAUSE_S = 0.25
-_LONGEST_PAUSE_S = 8.0
-_CHUNK_BYTES = 2**16
+_FAULTS = (401, 403, 429, 503)
 _DEFAULT_HEADERS = {
     "Content-Type": "application/json",
     "Accept": "application/json",
@@ -41,8 +38,17 @@ _DEFAULT_HEADERS = {
 }
 
 
+class _Url(httpx.URL):
+    """httpx logs the URL of each request, and this one may hold secrets."""
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.netloc.decode()}"
+
+
 @dataclass(slots=True)
 class Reply:
+    """What a server answered."""
+
     status: int = 0
     headers: Mapping[str, str] = field(default_factory=dict)
     text: str = ""
@@ -50,6 +56,7 @@ class Reply:
     duration_ms: float = 0
 
     def outcome(self, output: Any = None) -> Outcome:
+        """With what the headers say that the run used."""
         tokens, steps = self._reported("X-Cef-Tokens"), self._reported("X-Cef-Steps")
         return Outcome(
             output,
@@ -64,139 +71,108 @@ class Reply:
 
 
 class Poster:
-    def __init__(self, endpoint: Endpoint, pool_size: int) -> None:
+    """Posts to one endpoint, from any number of threads."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self._path = endpoint.path + (f"?{endpoint.query}" if endpoint.query else "")
-        self._headers = urllib3.HTTPHeaderDict(_DEFAULT_HEADERS)
+        query = f"?{endpoint.query}" if endpoint.query else ""
+        self._url = _Url(endpoint.origin + endpoint.path + query)
+        self._headers = httpx.Headers(_DEFAULT_HEADERS)
         self._headers.update(endpoint.headers)
-        self._pool = urllib3.connection_from_url(endpoint.origin, maxsize=pool_size, retries=False)
-        self._pool.ConnectionCls = type(
-            "Connection", (self._pool.ConnectionCls,), {"response_class": _WholeReplyInTime}
-        )
+        self._certificates = ssl.create_default_context()
+        # A client for each connection: httpx looks through all of a pool's at every request.
+        self._idle = queue.LifoQueue[httpx.Client]()
 
     def post(
-        self, value: Any, headers: Mapping[str, str], timeout_s: float, cancelled: threading.Event
+        self, body: bytes, headers: Mapping[str, str], call: PacedCall, deadline: Deadline
     ) -> Reply:
-        """A 2xx reply. Raises TargetError, TimedOut, or CutShort if cancelled in a pause."""
-        body, waited = json.dumps(value).encode(), 0.0
-        for tries in range(1, MOST_TRIES + 1):
-            reply = self._send(body, {**headers, **self._headers}, timeout_s)
-            if 200 <= reply.status < 300:
-                return reply
-            if reply.status not in _BUSY:
-                is_redirect = 300 <= reply.status < 400
-                raise self.error(reply, ", a redirect, which is not followed" * is_redirect)
-            pause = _pause_s(reply, tries)
-            waited += pause
-            if waited > MOST_WAIT_S:
-                raise self.error(reply, f", and asks to wait more than {MOST_WAIT_S:g} s in all")
-            if tries < MOST_TRIES and cancelled.wait(pause):
-                raise CutShort
-        raise self.error(reply, f" to each of {MOST_TRIES} tries")
+        """A 2xx reply. Raises TargetError, TimedOut, or CutShort if the run was stopped first."""
+        seconds = None if deadline.seconds == math.inf else deadline.seconds
+        request = httpx.Request(
+            "POST",
+            self._url,
+            content=body,
+            headers=httpx.Headers({**headers, **self._headers}),
+            extensions={"timeout": httpx.Timeout(seconds).as_dict()},
+        )
+        request.url = self._url
+        reply = Reply()
+        try:
+            once = functools.partial(self._send, request, reply, deadline)
+            response = send_httpx(httpx, call, request, once)
+        except httpx.TimeoutException:
+            raise TimedOut from None
+        except httpx.HTTPError as error:
+            is_down = isinstance(error, httpx.ConnectError | httpx.ProxyError)
+            trouble = "could not be reached" if is_down else "gave no whole reply"
+            why = one_line(self.endpoint.redact_error(str(error)), 300)
+            raise TargetError(
+                f"{self.endpoint.address} {trouble}: {why}", outcome=reply.outcome()
+            ) from error
+        if call.was_stopped:
+            raise CutShort
+        reply.status = response.status_code
+        reply.text = response.content.decode("utf-8-sig", "replace")
+        if response.is_success:
+            return reply
+        redirect = ", a redirect, which is not followed" * response.is_redirect
+        raise self.error(reply, call.gave_up or redirect)
 
     def error(self, reply: Reply, trouble: str) -> TargetError:
+        """What to raise for a reply that is no output. It may still have been paid for."""
         said = reply.headers.get("Location", "").partition("?")[0] or reply.text.strip()
         # Redacted before it is clipped, or half a secret would survive.
         quoted = f": {one_line(self.endpoint.redact_error(said), 500)}" if said else ""
-        return self._failed(f"answered HTTP {reply.status}{trouble}{quoted}", reply)
+        message = f"{self.endpoint.address} answered HTTP {reply.status}{trouble}{quoted}"
+        kind = Unavailable if reply.status in _FAULTS else TargetError
+        return kind(message, outcome=reply.outcome())
 
     def close(self) -> None:
-        self._pool.close()
+        """Hang up."""
+        with contextlib.suppress(queue.Empty):
+            while True:
+                self._idle.get_nowait().close()
 
-    def _send(self, body: bytes, headers: Mapping[str, str], timeout_s: float) -> Reply:
-        reply, data, started = Reply(), bytearray(), time.perf_counter()
+    @contextlib.contextmanager
+    def _client(self) -> Iterator[httpx.Client]:
         try:
-            response = self._pool.urlopen(
-                "POST",
-                self._path,
-                body,
-                headers,
-                redirect=False,
-                timeout=urllib3.Timeout(total=timeout_s),
-                preload_content=False,
-            )
-            reply.status, reply.headers = response.status, response.headers
-            for chunk in response.stream(_CHUNK_BYTES):
-                data += chunk
-                if len(data) > MAX_OUTPUT_BYTES:
-                    response.close()
-                    response.release_conn()
-                    break
-        except (HTTPError, OSError) as error:
-            reply.duration_ms = _elapsed_ms(started)
-            raise self._broken(error, reply) from None
-        reply.duration_ms = _elapsed_ms(started)
-        if len(data) > MAX_OUTPUT_BYTES:
-            raise self._failed(f"sent a reply of more than {MAX_OUTPUT_BYTES // 2**20} MiB", reply)
-        reply.text = data.decode("utf-8-sig", "replace")
-        return reply
+            client = self._idle.get_nowait()
+        except queue.Empty:
+            client = httpx.Client(verify=self._certificates)
+        try:
+            yield client
+        finally:
+            self._idle.put(client)
 
-    def _broken(self, error: Exception, reply: Reply) -> Exception:
-        cause = error.__cause__ or error.__context__ or error
-        if isinstance(error, NewConnectionError):
-            trouble = "could not be reached"
-        elif isinstance(error, urllib3.exceptions.TimeoutError) or isinstance(cause, TimeoutError):
-            return TimedOut()
-        else:
-            trouble = "gave no whole reply"
-        why = one_line(self.endpoint.redact_error(str(cause)), 300)
-        return self._failed(f"{trouble}: {why}", reply)
-
-    def _failed(self, trouble: str, reply: Reply) -> TargetError:
-        # A call that failed may still have been paid for.
-        return TargetError(f"{self.endpoint.address} {trouble}", outcome=reply.outcome())
-
-
-def _elapsed_ms(started: float) -> float:
-    return round((time.perf_counter() - started) * 1000, 3)
-
-
-def _pause_s(reply: Reply, tries: int) -> float:
-    pause = min(_FIRST_PAUSE_S * 2.0 ** (tries - 1), _LONGEST_PAUSE_S)
-    if asked := reply.headers.get("Retry-After"):
-        with contextlib.suppress(InvalidHeader, ValueError, OverflowError):
-            pause = urllib3.Retry().parse_retry_after(asked)
-    # Spread out, so that the threads that were turned away together do not return together.
-    return pause + random.uniform(0, min(pause / 4, 1))
-
-
-class _WholeReplyInTime(http.client.HTTPResponse):
-    """A socket's timeout starts afresh with each read, so a trickling reply would never end."""
-
-    def __init__(self, sock: socket.socket, *args: Any, **options: Any) -> None:
-        super().__init__(sock, *args, **options)
-        self.fp = io.BufferedReader(_ReaderWithDeadline(self.fp.detach(), sock))
-
-
-class _ReaderWithDeadline(io.RawIOBase):
-    def __init__(self, raw: io.RawIOBase, sock: socket.socket) -> None:
-        self._raw, self._sock = raw, sock
-        # urllib3 has just set the timeout to what is left of the total.
-        self._deadline = time.monotonic() + (sock.gettimeout() or 0)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int | None:
-        left = self._deadline - time.monotonic()
-        if left <= 0:
-            raise TimeoutError
-        self._sock.settimeout(left)
-        return self._raw.readinto(buffer)
-
-    def close(self) -> None:
-        self._raw.close()
-        super().close()
+    def _send(self, request: httpx.Request, reply: Reply, deadline: Deadline) -> httpx.Response:
+        """One try, whose headers and duration go in `reply` even if it breaks off."""
+        data = bytearray()
+        with self._client() as client:
+            started = time.perf_counter()
+            try:
+                with contextlib.closing(client.send(request, stream=True)) as response:
+                    reply.headers = response.headers
+                    for chunk in response.iter_bytes():
+                        data += chunk
+                        if len(data) > MAX_OUTPUT_BYTES:
+                            raise httpx.DecodingError(
+                                f"it has more than {MAX_OUTPUT_BYTES // 2**20} MiB"
+                            )
+                        if not deadline.remaining_s:  # httpx's own limit is on each read
+                            raise httpx.ReadTimeout("")
+            finally:
+                reply.duration_ms = elapsed_ms(started)
+        headers = response.headers.copy()
+        headers.pop("content-encoding", None)
+        return httpx.Response(response.status_code, headers=headers, content=bytes(data))
 
 
 class HttpTarget(Target):
-    """Each try gets the whole timeout, and the pauses between tries do not count."""
+    """Tries that were turned away, and the pauses after them, count towards no timeout."""
 
-    def __init__(
-        self, url: str, headers: Mapping[str, str], pool_size: int, place: str = "target"
-    ) -> None:
+    def __init__(self, url: str, headers: Mapping[str, str], place: str = "target") -> None:
         """Raises InputError, naming `place`, for a bad URL or header or an unset variable."""
-        self._poster = Poster(Endpoint(url, headers, place), pool_size)
+        self._poster = Poster(Endpoint(url, headers, place))
 
     def settings(self) -> dict[str, Any]:
         return {"targetQueryDigest": self._poster.endpoint.query_digest}
@@ -208,8 +184,13 @@ class HttpTarget(Target):
             "X-Cef-Workflow-Version": context.workflow_version,
         }
         headers = {name: quote(value, safe="+=") for name, value in about.items() if value}
-        reply = self._poster.post(input, headers, run.deadline.seconds, run.cancelled)
-        return reply.outcome(self._output(reply))
+        call = PacedCall(run.tracer, self._poster.endpoint.address)
+
+        def post() -> Outcome:
+            reply = self._poster.post(json.dumps(input).encode(), headers, call, run.deadline)
+            return reply.outcome(self._output(reply))
+
+        return cast(Outcome, run.invoke(post))
 
     def close(self) -> None:
         self._poster.close()

@@ -151,7 +151,7 @@ class HostedTarget(Target):
         run.invoke(self._workflow.start, input, context)
         outcome = as_outcome(run.invoke(self._workflow.wait_for_end, context))
         if outcome.duration_ms is None:
-            outcome = replace(outcome, duration_ms=run.deadline.elapsed_s * 1000)
+            outcome = replace(outcome, duration_ms=run.latency_ms)
         try:
             reported = run.invoke(self._workflow.metrics, context)
         except Exception:  # the output is paid for, so it stands without its metrics

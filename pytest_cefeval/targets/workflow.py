@@ -32,12 +32,9 @@ class WorkflowChoice:
 class Workflow:
     """Nothing is imported or read until it is asked for."""
 
-    def __init__(
-        self, project: Project, workflow_id: str, choice: WorkflowChoice, concurrency: int
-    ) -> None:
+    def __init__(self, project: Project, workflow_id: str, choice: WorkflowChoice) -> None:
         self.project = project
         self.choice = choice
-        self._concurrency = concurrency
         self.id, self._config = project.workflow(workflow_id)
         self.version = choice.version or self._config.version
         # With no live version on file, a target that is named beside a version is that version.
@@ -107,7 +104,7 @@ class Workflow:
             if is_url(found):
                 from pytest_cefeval.targets.http import HttpTarget
 
-                return HttpTarget(found, self._config.headers, self._concurrency, self._place)
+                return HttpTarget(found, self._config.headers, self._place)
             found = self.project.load(found, self._place)
         try:
             if hasattr(found, "start") and hasattr(found, "wait_for_end"):

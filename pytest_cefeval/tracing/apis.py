@@ -120,8 +120,9 @@ class Api:
     join: Callable[[list[Json]], Json] = lambda events: events[-1]
 
 
+CHAT = Api("/chat/completions", "openai", "chat", "messages", "", _choices, _join_chat)
 _APIS = (
-    Api("/chat/completions", "openai", "chat", "messages", "", _choices, _join_chat),
+    CHAT,
     Api("/completions", "openai", "chat", "prompt", "", _choices, _join_chat),
     Api(
         "/responses",

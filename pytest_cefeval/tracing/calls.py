@@ -20,9 +20,9 @@ from pytest_cefeval.tracing import refusals
 from pytest_cefeval.tracing.apis import Request, is_cut_short, read_reply
 from pytest_cefeval.tracing.gate import LONGEST_NAP_S, Turn
 from pytest_cefeval.tracing.pacing import Ticket
-from pytest_cefeval.tracing.pricing import provider_name
+from pytest_cefeval.tracing.pricing import begin_loading_table, provider_name, usage_and_cost
 from pytest_cefeval.tracing.refusals import Refusal
-from pytest_cefeval.tracing.tracer import RunTracer
+from pytest_cefeval.tracing.tracer import Refused, RunTracer
 
 MOST_TRIES = 8
 # With their pauses, enough to outlast an allowance that comes back once a minute.
@@ -72,6 +72,8 @@ class PacedCall:
         self.tries = 0
         # Why a refusal was not waited out, as the end of a sentence.
         self.gave_up = ""
+        # Whether its run ended before it could be sent.
+        self.was_stopped = False
 
     @property
     def duration_ms(self) -> float:
@@ -130,6 +132,7 @@ class PacedCall:
         pass
 
     def _stopped(self) -> Answer:
+        self.was_stopped = True
         return _turned_down(_STOPPED)
 
     def should_retry(self, status: int, headers: Mapping[str, str], body: str) -> bool:
@@ -156,7 +159,8 @@ class PacedCall:
         else:
             # Spread out, so that calls that were turned away together do not return together.
             self._pause_s = pause_s + random.uniform(0, min(pause_s / 4, 1))
-            self._run.waited_s += self.duration_ms / 1000
+            if clock := self._run.clock:
+                clock.give_back(self.duration_ms / 1000)
             return True
         self._gate.given_up += 1
         return False
@@ -206,8 +210,9 @@ class TracedCall(PacedCall):
 
     def __init__(self, run: RunTracer, request: Request, price: PriceConfig | None = None) -> None:
         super().__init__(run, "/".join(request.url.split("/")[:3]), request.model)
+        begin_loading_table()
         self._request = request
-        self._price = price
+        self._prices = {request.model: price} if price else run.tracer.prices
         self._call = run.begin(request)
         self._lock = threading.Lock()
         self._has_ended = False
@@ -215,16 +220,16 @@ class TracedCall(PacedCall):
     def recorded(self) -> Answer | None:
         """The answer, if this call is not to be sent."""
         run, call = self._run, self._call
-        if (before := run.replies.take(self._request.sha256)) and before.raw_reply:
+        if (before := run.take_recorded(call)) and before.raw_reply:
             for name in _FROM_THE_REPLY:
                 setattr(call, name, getattr(before, name))
-            run.refusal = None
+            run.note_end(self._request.sha256)
             reply = before.raw_reply
             return Answer(200, {"content-type": reply.content_type}, reply.body.encode())
         if run.tracer.offline:
             why = run.replies.why_not(run.trace.calls, call)
             call.error = f"a model call is not recorded, and the run is offline: {why}"
-            run.unrecorded = run.unrecorded or call.error
+            run.note_fault(Refused(call.error))
             return _turned_down(call.error)
         return None
 
@@ -233,7 +238,7 @@ class TracedCall(PacedCall):
         return bool(self._run.open_calls)
 
     def _queueing(self) -> AbstractContextManager[object]:
-        return self._run.width.waiting()
+        return self._run.width.waiting() if self._run.width else super()._queueing()
 
     def _on_sent(self) -> None:
         self._call.started_at = timestamp()
@@ -241,16 +246,19 @@ class TracedCall(PacedCall):
         waited_ms = round((self._sent_at - self._began_at) * 1000)
         self._call.waited_ms = waited_ms or None
         self._run.open_calls.add(self._abandon)
-        self._run.width.note_sent()
+        if self._run.width:
+            self._run.width.note_sent()
 
     def _take_ticket(self) -> Ticket | None:
         if ticket := super()._take_ticket():
             self._run.open_calls.discard(self._abandon)
-            self._run.width.note_back(answered=self._headers is not None)
+            if self._run.width:
+                self._run.width.note_back(answered=self._headers is not None)
         return ticket
 
     def _stopped(self) -> Answer:
-        self._call.error = self._run.refusal = _STOPPED
+        self._call.error = _STOPPED
+        self._run.note_end(self._request.sha256, Refused(_STOPPED))
         return super()._stopped()
 
     def _most_tries(self, status: int, refusal: Refusal | None) -> int:
@@ -264,20 +272,23 @@ class TracedCall(PacedCall):
             return True
         refusal = refusals.refusal_in(status, body)
         said = one_line(redact(refusals.error_message(body)), 300)
-        self._failed(
-            f"answered HTTP {status}{self.gave_up}{': ' * bool(said)}{said}", bool(refusal)
-        )
-        self._run.is_shut_out = refusal is Refusal.SHUT_OUT
+        trouble = f"answered HTTP {status}{self.gave_up}{': ' * bool(said)}{said}"
+        self._failed(trouble, bool(refusal), is_shut_out=refusal is Refusal.SHUT_OUT)
         self._has_ended = True
         return False
 
-    def _failed(self, trouble: str, is_refusal: bool) -> None:
+    def _failed(self, trouble: str, is_refusal: bool, *, is_shut_out: bool = False) -> None:
         call = self._call
         call.provider = provider_name(self._request)
         call.duration_ms = self.duration_ms
         call.error = f"{call.provider} {trouble}"
-        self._run.refusal = call.error if is_refusal else None
-        self._run.is_shut_out = False
+        refused = Refused(call.error, is_shut_out) if is_refusal else None
+        self._run.note_end(self._request.sha256, refused)
+
+    def reject(self, why: str) -> None:
+        """The reply is of no use to its sender, and so is not to answer this request again."""
+        self._call.error = self._call.error or why
+        self._call.raw_reply = None
 
     def _abandon(self) -> None:
         if self._headers is None:
@@ -308,10 +319,10 @@ class TracedCall(PacedCall):
         call.duration_ms = self.duration_ms
         reply, call.output = read_reply(request.api, body)
         is_whole = bool(reply) and not is_cut_short(body)
-        with run.waiting():  # for the table of prices, the first time
+        with run.paused():  # for the table of prices, the first time
             call.provider = provider_name(request)
         if is_whole:
-            call.usage, call.cost = run.tracer.prices.read(request, reply, self._price)
+            call.usage, call.cost = usage_and_cost(request, reply, self._prices)
         call.answered = True
         if error:
             self._broke(error)
@@ -319,8 +330,8 @@ class TracedCall(PacedCall):
             quoted = one_line(redact(json.dumps(said)), 300)
             self._failed(f"sent an error: {quoted}", refusals.is_refusal_in_a_reply(said))
         else:
-            call.error = run.refusal = None
-            run.is_shut_out = False
+            call.error = None
+            run.note_end(request.sha256)
             if is_whole and len(body) <= MAX_OUTPUT_BYTES:
                 call.raw_reply = RawReply(content_type=headers.get("content-type", ""), body=body)
         run.note_reply(call)

@@ -1,4 +1,4 @@
-"""Where calls wait for their provider's pacer, and how many runs it takes to keep it busy."""
+"""Where calls wait for their provider's pacer."""
 
 import asyncio
 import contextlib
@@ -8,53 +8,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 
-from pytest_cefeval.tracing.pacing import FIRST_WIDTH, MOST_WIDTH, Pacer, Ticket
+from pytest_cefeval.tracing.pacing import Pacer, Ticket
 
 LONGEST_NAP_S = 0.5
-
-
-class Width:
-    """How many runs may be in flight at once.
-
-    It grows while the runs' calls go out with none left waiting, so it stays where it began for a
-    target that makes no model call, or spends most of its time on something else.
-    """
-
-    def __init__(self, on_growth: Callable[[], None] = lambda: None) -> None:
-        self.value = FIRST_WIDTH
-        self._on_growth = on_growth
-        self._lock = threading.Lock()
-        self._waiting = self._in_flight = 0
-        self._was_answered = False
-
-    @contextlib.contextmanager
-    def waiting(self) -> Iterator[None]:
-        """While a call waits for its turn."""
-        with self._lock:
-            self._waiting += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._waiting -= 1
-
-    def note_sent(self) -> None:
-        """A call went out."""
-        with self._lock:
-            self._in_flight += 1
-            before = self.value
-            if self._waiting > 2 * FIRST_WIDTH or self.value > 3 * self._in_flight + FIRST_WIDTH:
-                self.value = max(self.value - 1, FIRST_WIDTH)
-            elif self._was_answered and self._waiting < 2 and self.value < 2 * self._in_flight + 2:
-                self.value = min(self.value + 1, MOST_WIDTH)
-        if self.value > before:
-            self._on_growth()
-
-    def note_back(self, *, answered: bool) -> None:
-        """A call came back."""
-        with self._lock:
-            self._in_flight -= 1
-            self._was_answered |= answered
 
 
 class Turn:

@@ -1,7 +1,9 @@
 """What a model call used and cost. The table of prices is imported late, since that is slow."""
 
 import contextlib
+import functools
 import math
+import threading
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
@@ -30,44 +32,38 @@ def load_table() -> Any:
     return get_snapshot()
 
 
-class Prices:
-    """The configured prices, by model name, and after them the bundled table."""
+@functools.cache
+def begin_loading_table() -> None:
+    """It is not needed until the first reply."""
+    threading.Thread(target=load_table, name="cefeval-prices").start()
 
-    def __init__(self, configured: Mapping[str, PriceConfig]) -> None:
-        self._configured = configured
 
-    def cost(self, usage: Usage, model: str) -> float | None:
-        """US dollars; None if the model has no price."""
-        import genai_prices
-
-        counts = {theirs: getattr(usage, ours) for ours, theirs in _COUNTS.items()}
-        if price := self._configured.get(model):
-            return _at_price(usage, price)
-        return _from_table(genai_prices.Usage(**counts), [model], None, {})
-
-    def read(
-        self, request: Request, reply: Json, price: PriceConfig | None = None
-    ) -> tuple[Usage | None, float | None]:
-        """A reply's usage and cost, each None if unknown. `price` comes before all others."""
-        try:
-            provider = load_table().find_provider(None, request.api.provider, None)
-            # The request names the model where the reply does not.
-            named = {"model": request.model, "modelVersion": request.model, **reply}
-            model, counts = provider.extract_usage(named, api_flavor=request.api.flavor)
-        except MISSHAPEN:
-            return None, None
-        reported = vars(counts)
-        usage = Usage(**{ours: reported.get(theirs) for ours, theirs in _COUNTS.items()})
-        if usage.input is None:
-            return None, None
-        if price := price or self._configured.get(request.model) or self._configured.get(model):
-            return usage, _at_price(usage, price)
-        stated = reply.get("usage") or {}
-        if isinstance(cost := stated.get("cost"), int | float) and 0 <= cost < math.inf:
-            return usage, float(cost)
-        tier = {key: reply.get(key) or stated.get(key) for key in ("service_tier", "speed")}
-        context = {key: value for key, value in tier.items() if isinstance(value, str)}
-        return usage, _from_table(counts, [model or "", request.model], request, context)
+def usage_and_cost(
+    request: Request, reply: Json, configured: Mapping[str, PriceConfig]
+) -> tuple[Usage | None, float | None]:
+    """Each is None if unknown. The `configured` prices come first, by the model's name."""
+    stated = reply.get("usage") or {}
+    cost = stated.get("cost") if isinstance(stated, dict) else None
+    # Gateways such as OpenRouter say what they charge.
+    charged = float(cost) if isinstance(cost, int | float) and 0 <= cost < math.inf else None
+    try:
+        provider = load_table().find_provider(None, request.api.provider, None)
+        # The request names the model where the reply does not.
+        named = {"model": request.model, "modelVersion": request.model, **reply}
+        model, counts = provider.extract_usage(named, api_flavor=request.api.flavor)
+    except MISSHAPEN:
+        return None, charged
+    reported = vars(counts)
+    usage = Usage(**{ours: reported.get(theirs) for ours, theirs in _COUNTS.items()})
+    if usage.input is None:
+        return None, charged
+    if price := configured.get(request.model) or configured.get(model):
+        return usage, _at_price(usage, price)
+    if charged is not None:
+        return usage, charged
+    tier = {key: reply.get(key) or stated.get(key) for key in ("service_tier", "speed")}
+    context = {key: value for key, value in tier.items() if isinstance(value, str)}
+    return usage, _from_table(counts, [model or "", request.model], request, context)
 
 
 def _at_price(usage: Usage, price: PriceConfig) -> float | None:
@@ -90,15 +86,12 @@ def _at_price(usage: Usage, price: PriceConfig) -> float | None:
 def _from_table(
     counts: "genai_prices.Usage",
     models: list[str],
-    request: Request | None,
+    request: Request,
     context: Mapping[str, str],
 ) -> float | None:
     """At the prices of the provider that was called, else of whoever makes a model of that name."""
     table = load_table()
-    places: list[tuple[str | None, str | None]] = [(None, None)]
-    if request:
-        places = [(None, request.url), *places, (request.api.provider, None)]
-    for provider, url in places:
+    for provider, url in [(None, request.url), (None, None), (request.api.provider, None)]:
         for model in dict.fromkeys(models):
             with contextlib.suppress(LookupError, ValueError):
                 priced = table.calc(counts, model, provider, url, None, context)

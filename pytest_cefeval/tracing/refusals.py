@@ -21,6 +21,8 @@ _SPENT_OR_INVALID = re.compile(
     r"insufficient_quota|billing_hard_limit|credit balance is too low|API usage limits"
     r"|API_KEY_INVALID|API key not valid|API key expired|RequestsPerDay"
 )
+# Local servers answer 500 to a request that they cannot take.
+_NOT_SUPPORTED = re.compile(r"response_format|json_schema|context (size|length|window)")
 _GEMINI_DELAY = re.compile(r'"retryDelay":\s*"([\d.]+)s"')
 _TOO_BUSY = re.compile(r"overloaded|rate_limit|server_error|api_error|UNAVAILABLE|RESOURCE_EXH")
 # By name, since no HTTP client is imported for this.
@@ -48,6 +50,8 @@ def refusal_in(status: int, body: str = "") -> Refusal | None:
         return Refusal.FORBIDDEN
     if status == 429:
         return Refusal.TOO_FAST
+    if status == 500 and _NOT_SUPPORTED.search(body):
+        return None
     return Refusal.UNWELL if status == 408 or 500 <= status < 600 else None
 
 

@@ -5,7 +5,6 @@ import json
 import os
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from pytest_cefeval.redaction import redact_json
@@ -13,19 +12,34 @@ from pytest_cefeval.results.traces import ModelCall
 from pytest_cefeval.text import one_line
 
 _CONTEXT = 30
+_COUNTED = b"counted"
 
 
 class Replies:
     """The recorded calls of one case and repeat. Each answers one request, in their order."""
 
-    def __init__(self, calls: Iterable[ModelCall] = ()) -> None:
-        self._recorded = list(calls)
+    def __init__(self) -> None:
+        self._recorded: list[ModelCall] = []
         self._unused: dict[str | None, deque[ModelCall]] = defaultdict(deque)
-        for call in self._recorded:
-            if call.raw_reply:
-                self._unused[call.request_sha256].append(call)
 
-    def take(self, request_sha256: str) -> ModelCall | None:
+    def add(self, calls: Iterable[ModelCall], *, reused: bool = False) -> None:
+        """They are `reused` if another experiment paid for them."""
+        # A run that is redone may have had some of them already.
+        known = (
+            {(call.request_sha256, call.started_at) for call in self._recorded} if reused else ()
+        )
+        for call in calls:
+            if (call.request_sha256, call.started_at) not in known:
+                call.reused |= reused
+                self._recorded.append(call)
+                if call.raw_reply:
+                    self._unused[call.request_sha256].append(call)
+
+    def has(self, request_sha256: str) -> bool:
+        """Whether this request would be answered."""
+        return bool(self._unused.get(request_sha256))
+
+    def take(self, request_sha256: str | None) -> ModelCall | None:
         """A call that made this very request, and has not yet answered one."""
         unused = self._unused.get(request_sha256)
         return unused.popleft() if unused else None
@@ -69,25 +83,41 @@ class ReplyLog:
     It lasts until the run's trace and record are in the store.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str) -> None:
         self._path = path
+        self._exists = False
 
-    def append(self, call: bytes) -> None:
+    def append(self, line: bytes) -> None:
         """A full disk must not fail a call that the store may still take."""
-        with contextlib.suppress(OSError), self._path.open("ab") as file:
-            # The line break comes first, to end any half line that a kill left.
-            file.write(b"\n" + call)
+        with contextlib.suppress(OSError):
+            if not self._exists:
+                os.makedirs(os.path.dirname(self._path), exist_ok=True)
+                self._exists = True
+            with open(self._path, "ab") as file:
+                # The line break comes first, to end any half line that a kill left.
+                file.write(b"\n" + line)
 
-    def read(self) -> list[ModelCall]:
-        """What an attempt that was killed left here."""
-        calls = []
-        with contextlib.suppress(OSError), self._path.open("rb") as file:
+    def note_counted(self) -> None:
+        """A record now has the cost of the calls so far."""
+        if self._exists:
+            self.append(_COUNTED)
+
+    def read(self) -> list[tuple[ModelCall, bool]]:
+        """The calls of attempts that were cut short, and whether a record has the cost of each."""
+        calls: list[ModelCall] = []
+        counted = 0
+        with contextlib.suppress(OSError), open(self._path, "rb") as file:
+            self._exists = True
             for line in file:
+                if line.strip() == _COUNTED:
+                    counted = len(calls)
                 with contextlib.suppress(ValueError):
                     calls.append(ModelCall.model_validate(json.loads(line)))
-        return calls
+        return [(call, at < counted) for at, call in enumerate(calls)]
 
     def remove(self) -> None:
         """Forget the calls, once they are stored."""
-        with contextlib.suppress(OSError):
-            self._path.unlink()
+        if self._exists:
+            self._exists = False
+            with contextlib.suppress(OSError):
+                os.unlink(self._path)

@@ -8,6 +8,7 @@ from pytest_cefeval.config import Config, JudgeConfig, Project, WorkflowConfig
 from pytest_cefeval.results.keys import RunId
 from pytest_cefeval.results.records import RunMetrics, RunRecord
 from pytest_cefeval.runner.run import Run
+from pytest_cefeval.runner.usage import count_scoring
 from pytest_cefeval.scorers.grader import Grader
 from pytest_cefeval.scoring.score import JUDGE_SCORER
 from tests.support.http_server import reply, serving
@@ -36,9 +37,10 @@ def judged(tmp_path, monkeypatch):
         metrics = RunMetrics(cost=1.0)
         record = RunRecord(case_id="a", status=status, output={"reply": output}, metrics=metrics)
         with serving(*script) as server:
-            grader_for(server.url + route, tmp_path, **config).grade(
-                case, record, Run(RunId("a", 1))
-            )
+            run = Run(RunId("a", 1))
+            run.tracer.begin_step("score")
+            grader_for(server.url + route, tmp_path, **config).grade(case, record, run)
+        count_scoring(run.tracer, metrics)
         assert KEY not in f"{record.fault} {[score.reason for score in record.scores]}"
         return record, server.requests
 

@@ -10,30 +10,27 @@ import pytest
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.results.keys import RunId
 from pytest_cefeval.runner.run import CutShort, Parent, Run
-from pytest_cefeval.runner.timeouts import Deadline, TimedOut
-from pytest_cefeval.targets.http import MOST_TRIES, HttpTarget
-from pytest_cefeval.targets.protocol import RunContext, TargetError
+from pytest_cefeval.runner.timeouts import TimedOut
+from pytest_cefeval.targets.http import HttpTarget
+from pytest_cefeval.targets.protocol import RunContext, TargetError, Unavailable
 from pytest_cefeval.text import MAX_OUTPUT_BYTES
+from pytest_cefeval.tracing.calls import MOST_TRIES
 from tests.support.http_server import reply, serving
 
 CONTEXT = RunContext("eval-x-café-1-a1", "café", 1, 1, "1.5.0")
 TOKEN = "tok/0123456789+abc"
 
 
-class Pauses(list):
-    """Stands in for the `cancelled` event, and notes each pause without taking it."""
-
-    def wait(self, seconds):
-        self.append(seconds)
-        return False
+def new_run(timeout_s=30, cancelled=None):
+    run = Run(RunId("café", 1), Parent(cancelled=cancelled or threading.Event()))
+    run.limit(timeout_s)
+    return run
 
 
 def perform(url, headers=None, timeout_s=30, cancelled=None):
-    target = HttpTarget(url, headers or {}, 2)
+    target = HttpTarget(url, headers or {})
     try:
-        event = threading.Event() if cancelled is None else cancelled
-        run = Run(RunId("café", 1), Parent(cancelled=event), deadline=Deadline(timeout_s))
-        return target.call({"text": "é"}, CONTEXT, run)
+        return target.call({"text": "é"}, CONTEXT, new_run(timeout_s, cancelled))
     finally:
         target.close()
 
@@ -70,22 +67,56 @@ def test_outputs(answer, output):
 
 def test_threads_share_their_connections():
     with serving(lambda request: reply(request.json)) as server, ThreadPoolExecutor(4) as pool:
-        target, run = HttpTarget(server.url, {}, 4), Run(RunId("a", 1), deadline=Deadline(30))
-        outputs = pool.map(lambda n: target.call(n, CONTEXT, run).output, range(100))
+        target = HttpTarget(server.url, {})
+        outputs = pool.map(lambda n: target.call(n, CONTEXT, new_run()).output, range(100))
         assert list(outputs) == list(range(100))
         target.close()
     assert len({request.client_port for request in server.requests}) <= 4
 
 
 def test_busy_is_retried_after_the_pause_asked_for():
-    later = formatdate(time.time() + 60, usegmt=True)
-    busy = [reply("", 429, Retry_After=after) for after in (7, later, "soon")]
-    pauses = Pauses()
-    with serving(*busy, reply("", 503), reply({"a": 1})) as server:
-        assert perform(server.url, cancelled=pauses).output == {"a": 1}
-    assert 7 <= pauses[0] <= 8
-    assert 30 <= pauses[1] <= 61
-    assert 1 <= pauses[2] < pauses[3] <= 3
+    times = []
+
+    def step(request):
+        times.append(time.monotonic())
+        return script.pop(0)
+
+    past = formatdate(time.time() - 60, usegmt=True)
+    script = [reply("", 429, Retry_After=after) for after in (0.5, past, "soon")]
+    script += [reply("", 503, Retry_After=0), reply({"a": 1})]
+    with serving(step) as server:
+        assert perform(server.url).output == {"a": 1}
+    assert times[1] - times[0] >= 0.5
+
+
+@pytest.mark.parametrize(("status", "is_fault"), [(401, True), (403, True), (500, False)])
+def test_a_refusal_is_a_fault_and_an_error_is_not(status, is_fault):
+    with serving(reply("", status)) as server, pytest.raises(TargetError) as raised:
+        perform(server.url)
+    assert (isinstance(raised.value, Unavailable), len(server.requests)) == (is_fault, 1)
+
+
+def test_proxy_variables_are_honoured_and_the_url_is_not_logged(monkeypatch, caplog):
+    caplog.set_level("INFO")
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    with serving(reply("direct")) as server, serving(reply("proxied")) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        assert perform(f"{server.url}/run?key=abc123").output == "proxied"
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        assert perform(server.url).output == "direct"
+    assert proxy.requests[0].path == f"{server.url}/run?key=abc123"
+    assert "HTTP Request" in caplog.text
+    assert "abc123" not in caplog.text
+
+
+def test_no_case_is_sent_the_cookies_of_another():
+    with serving(reply({}, Set_Cookie="session=1")) as server:
+        target = HttpTarget(server.url, {})
+        for _ in range(2):
+            target.call({}, CONTEXT, new_run())
+        target.close()
+    assert "Cookie" not in server.requests[1].headers
 
 
 def test_a_pause_counts_towards_neither_latency_nor_the_timeout():
@@ -99,7 +130,7 @@ def test_a_pause_counts_towards_neither_latency_nor_the_timeout():
 )
 def test_retrying_is_bounded(after, tries, message):
     with serving(reply("", 429, Retry_After=after)) as server:
-        with pytest.raises(TargetError, match=message):
+        with pytest.raises(Unavailable, match=message):
             perform(server.url)
         assert len(server.requests) == tries
 
@@ -112,8 +143,12 @@ def test_a_failed_call_keeps_what_it_cost():
 
 def test_stopping_the_run_ends_a_pause():
     stopped = threading.Event()
-    stopped.set()
-    with serving(reply("", 503, Retry_After=200)) as server, pytest.raises(CutShort):
+
+    def stop_and_refuse(request):
+        stopped.set()
+        return reply("", 503, Retry_After=200)
+
+    with serving(stop_and_refuse) as server, pytest.raises(CutShort):
         perform(server.url, cancelled=stopped)
 
 
@@ -142,7 +177,7 @@ def endless(request):
 )
 def test_a_failure_is_never_sent_again_and_the_next_call_works(step, message):
     with serving(step, reply({"a": 1})) as server:
-        target, run = HttpTarget(server.url, {}, 1), Run(RunId("a", 1), deadline=Deadline(30))
+        target, run = HttpTarget(server.url, {}), new_run()
         with pytest.raises(TargetError, match=message):
             target.call({}, CONTEXT, run)
         assert len(server.requests) == 1
@@ -207,7 +242,7 @@ def test_every_problem_at_once_and_no_secret_in_them(monkeypatch):
     monkeypatch.setenv("TWO_LINES", "top\nsecret")
     headers = {"A": "${UNSET_ONE}", "B": "${TWO_LINES}", "C D": ""}
     with pytest.raises(InputError) as raised:
-        HttpTarget("http://127.0.0.1/${UNSET_TWO}", headers, 1, "pyproject.toml:3")
+        HttpTarget("http://127.0.0.1/${UNSET_TWO}", headers, "pyproject.toml:3")
     assert raised.value.problems == [
         "pyproject.toml:3: header 'A' needs $UNSET_ONE, which is not set",
         "pyproject.toml:3: header 'B' must be one line of ASCII",
@@ -219,5 +254,5 @@ def test_every_problem_at_once_and_no_secret_in_them(monkeypatch):
 @pytest.mark.parametrize("url", ["http://", "http://me:secret/x", "http://[::1", "http://a b/"])
 def test_a_bad_url(url):
     with pytest.raises(InputError, match="not of the form") as raised:
-        HttpTarget(url, {}, 1)
+        HttpTarget(url, {})
     assert "secret" not in str(raised.value)

@@ -16,10 +16,10 @@ import pytest
 
 from pytest_cefeval.config import PriceConfig
 from pytest_cefeval.results.traces import decode_trace, encode_trace
+from pytest_cefeval.runner.timeouts import Deadline
 from pytest_cefeval.tracing.calls import MOST_TRIES, MOST_TRIES_IF_TOO_FAST
 from pytest_cefeval.tracing.clients import watching
 from pytest_cefeval.tracing.conversation import format_trace
-from pytest_cefeval.tracing.replay import Replies
 from pytest_cefeval.tracing.tracer import RunTracer, Tracer, current_tracer
 from tests.support.http_server import reply, serving
 from tests.support.provider import answer, chat, refusal
@@ -33,7 +33,7 @@ USAGE = {"stream": True, "stream_options": {"include_usage": True}}
 def traced(recorded=None, **options):
     run = RunTracer(tracer := Tracer(**options))
     if recorded:
-        run.replies = Replies(decode_trace(encode_trace(recorded.trace)).calls)
+        run.replies.add(decode_trace(encode_trace(recorded.trace)).calls)
     tracer.runs.add(run)
     token = current_tracer.set(run)
     with watching(tracer), contextlib.closing(run):
@@ -159,11 +159,12 @@ def test_a_reply_of_any_shape_reaches_the_caller(ask, sent):
 def test_refusals_are_waited_out_apart_from_the_latency(ask):
     script = [*(refusal(status) for status in (408, 500, 529)), refusal(Retry_After=0.4), answer]
     with serving(*script) as server, traced() as run:
+        whole, run.clock = Deadline(), Deadline()
         assert ask(server).status_code == 200
     (call,) = run.trace.calls
-    assert (call.retries, call.error, run.refusal) == (4, None, None)
+    assert (call.retries, call.error, run.last_refused) == (4, None, None)
     assert call.waited_ms >= 400
-    assert run.waited_s >= 0.4
+    assert run.clock.elapsed_s + 0.4 <= whole.elapsed_s
 
 
 @pytest.mark.parametrize(
@@ -185,7 +186,8 @@ def test_what_is_not_waited_out(ask, step, tries, is_refusal, is_shut_out):
     with serving(step) as server, traced() as run:
         ask(server)
     assert len(server.requests) == tries
-    assert (bool(run.refusal), run.is_shut_out) == (is_refusal, is_shut_out)
+    refused = run.last_refused
+    assert (bool(refused), bool(refused and refused.is_shut_out)) == (is_refusal, is_shut_out)
     assert run.trace.calls[0].error
 
 
@@ -194,7 +196,7 @@ def test_a_provider_that_cannot_be_reached_has_refused(client):
         held.bind(("127.0.0.1", 0))
         with pytest.raises(httpx.ConnectError):
             client.post(f"http://127.0.0.1:{held.getsockname()[1]}/chat/completions", json=body())
-    assert "ConnectError" in run.refusal
+    assert "ConnectError" in run.last_refused.reason
 
 
 def test_a_call_that_is_cancelled_while_it_waits_keeps_no_place():
@@ -216,7 +218,7 @@ def test_a_call_that_is_cancelled_while_it_waits_keeps_no_place():
 
 def test_a_run_that_has_ended_sends_nothing_more(ask):
     with serving(answer) as server, traced() as run:
-        run.close()
+        run.abandon()
         assert ask(server).status_code == 400
     assert server.requests == []
 
@@ -245,7 +247,7 @@ def test_offline_says_how_a_request_differs(ask, change, reason):
             ask(server)
         with traced(first, offline=True) as run:
             assert ask(server, **change).status_code == 400
-    assert run.unrecorded.endswith(reason)
+    assert run.fault.reason.endswith(reason)
     assert len(server.requests) == 1
 
 
