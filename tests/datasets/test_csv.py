@@ -191,6 +191,10 @@ def test_the_row_numbers_of_pandas_are_no_input(load, index):
     assert cases == load("question,answer\n2+2,four\n3+3,six\n", "answer").cases
 
 
+def test_row_numbers_in_a_table_that_starts_further_right(load):
+    assert load(",,q\n,0,hi\n,1,ho\n").cases == load("q\nhi\nho\n").cases
+
+
 def test_a_cases_own_columns(load):
     text = 'id,q,Tags,rubric.tone,metadata.a.b\nSet/1,hi,"smoke, slow",Polite.,x\nb,ho,,,\n'
     assert load(text).cases == [

@@ -127,9 +127,10 @@ def _add_rows(sheet: Sheet, header: Header, names: list[str], body: list[Line]) 
     named = [index for index, name in enumerate(names) if name]
     width = max(named, default=-1) + 1
     unnamed = [index for index in range(width) if not names[index]]
-    # pandas saves its row numbers as a first column with no name.
-    if unnamed[:1] == [0] and all(line.cells[0].strip().isdecimal() for line in body):
-        del unnamed[0]
+    # pandas saves its row numbers in a column with no name, left of the others.
+    left = min(named, default=0) - 1
+    if left >= 0 and all("".join(line.cells[left : left + 1]).strip().isdecimal() for line in body):
+        unnamed.remove(left)
     unit = sheet.findings.unit
     hint = f"if {unit} {header.number} is a title and not the header, remove it"
     if unit == "line":
