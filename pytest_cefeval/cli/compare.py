@@ -52,30 +52,40 @@ def compare(
 
     Each is an id, `latest`, or a file from `export`. One alone is compared with the baseline
     that it ran against, or else the stored one. Rivals get a leaderboard, and a history of three
-    or more gets a trend. The gates judge the last, against the first.
+    or more gets a trend. The gates judge the last, against the first. The id of a run with
+    variants stands for them all: they are ranked, and each is judged against its like.
     """
     from pytest_cefeval.analysis.gates import gate_failures, thresholds
-    from pytest_cefeval.commands.compare import Compared
-    from pytest_cefeval.commands.publish import write_files
+    from pytest_cefeval.commands import publish
+    from pytest_cefeval.commands.compare import Compared, compare_parts, parts_lines
     from pytest_cefeval.reports.markdown import add_to_step_summary
     from pytest_cefeval.reports.terminal import Line
 
     least = thresholds(fail_under)
-    finder = finder_for(call, **where)
-    series = finder.series(names)
-    if len(series) == 1 and (stored := finder.baseline(series[0], None)):
-        series.insert(0, stored)
-    if len(series) == 1 and not least and not fail_on_regression:
-        raise InputError(f"{series[0].meta.dataset} has no other baseline; name two experiments")
-    made = Compared.of(series, as_rivals)
-    text = made.markdown()
-    page = {html: made.page(call.opened.store)} if html else {}
-    write_files(page | ({markdown: text} if markdown else {}))
+    finder, store = finder_for(call, **where), call.opened.store
+    if any(map(finder.parts, names)):
+        parts = compare_parts(finder, names)
+        judged = [(each.results, each.comparison) for each in parts]
+        data, lines = publish.experiments_json(parts), parts_lines(parts)
+        text = publish.session_markdown(parts)
+        publish.write_copies(parts, store, json_path=None, markdown_path=markdown, html_path=html)
+    else:
+        series = finder.series(names)
+        if len(series) == 1 and (stored := finder.baseline(series[0], None)):
+            series.insert(0, stored)
+        if len(series) == 1 and not least and not fail_on_regression:
+            dataset = series[0].meta.dataset
+            raise InputError(f"{dataset} has no other baseline; name two experiments")
+        made = Compared.of(series, as_rivals)
+        judged = [(series[-1], made.comparison)]
+        data, lines, text = made.to_json(), made.lines(), made.markdown()
+        page = {html: made.page(store)} if html else {}
+        publish.write_files(page | ({markdown: text} if markdown else {}))
     add_to_step_summary(text)
-    failed = gate_failures(series[-1], made.comparison, least, fail_on_regression)
-    lines = made.lines() + [Line(f"report: {path}") for path in (html, markdown) if path]
+    failed = [why for each in judged for why in gate_failures(*each, least, fail_on_regression)]
+    lines += [Line(f"report: {path}") for path in (html, markdown) if path]
     lines += [Line(f"GATE FAILED: {reason}", "bad") for reason in failed]
-    call.output({**made.to_json(), "failedGates": failed}, lines)
+    call.output({**data, "failedGates": failed}, lines)
     if failed:
         sys.exit(1)
 
@@ -101,13 +111,16 @@ def report(
     from pytest_cefeval.results.keys import experiment_prefix
 
     finder = finder_for(call, **where)
-    if recovered := recover_meta(call.opened, experiment, finder.scope()):
+    parts = finder.parts(experiment)
+    if not parts and (recovered := recover_meta(call.opened, experiment, finder.scope())):
         call.warn(recovered)
-    results = finder.results(finder.meta(experiment))
-    for message in results.unreadable:
-        call.warn(message)
-    made = publish(call.opened.store, results, finder.baseline(results, against))
-    write_copies([made], json_path=None, markdown_path=markdown, html_path=html)
-    folder = f"{call.opened.location}/{experiment_prefix(results.meta)}"
-    files = [folder + name for name in made.files] + [str(p) for p in (html, markdown) if p]
-    call.output({"id": results.meta.id, "files": files}, files)
+    made, files = [], []
+    for results in map(finder.results, parts or [finder.meta(experiment)]):
+        for message in results.unreadable:
+            call.warn(message)
+        made.append(publish(call.opened.store, results, finder.baseline(results, against)))
+        folder = f"{call.opened.location}/{experiment_prefix(results.meta)}"
+        files += [folder + name for name in made[-1].files]
+    write_copies(made, call.opened.store, json_path=None, markdown_path=markdown, html_path=html)
+    files += [str(path) for path in (html, markdown) if path]
+    call.output({"id": experiment if parts else results.meta.id, "files": files}, files)

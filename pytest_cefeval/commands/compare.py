@@ -1,5 +1,6 @@
 """Finding experiments by id, as `latest` or in an exported file, to show and compare them."""
 
+import contextlib
 import json
 import warnings
 from collections.abc import Callable, Sequence
@@ -12,10 +13,11 @@ from pytest_cefeval.analysis.ranking import Leaderboard, are_rivals, rank
 from pytest_cefeval.analysis.runs import outcome
 from pytest_cefeval.analysis.summary import summarize, summary_of
 from pytest_cefeval.commands.baselines import find_baseline, load_results
+from pytest_cefeval.commands.publish import Published, leaderboards, render, reported_alone
 from pytest_cefeval.datasets.api import AnyStore, opened_store
 from pytest_cefeval.datasets.migration import migration_hint
 from pytest_cefeval.errors import CefError, InputError, Problems
-from pytest_cefeval.names import name_problem, suggestion
+from pytest_cefeval.names import name_problem, some_of, suggestion
 from pytest_cefeval.reports.html.pages import comparison_page, experiment_page, leaderboard_page
 from pytest_cefeval.reports.markdown import leaderboard_markdown, render_markdown
 from pytest_cefeval.reports.terminal import (
@@ -25,10 +27,11 @@ from pytest_cefeval.reports.terminal import (
     leaderboard_lines,
 )
 from pytest_cefeval.reports.wording import alerts
-from pytest_cefeval.results.keys import SCOPE_ROOTS, experiment_prefix, scope_of
+from pytest_cefeval.results.keys import SCOPE_ROOTS, base_id, experiment_prefix, scope_of
 from pytest_cefeval.results.records import Experiment, Results
 from pytest_cefeval.results.repository import (
     LATEST,
+    Unreadable,
     decode_run,
     find_experiment,
     list_experiments,
@@ -99,10 +102,24 @@ class Finder:
     def meta(self, name: str) -> Experiment:
         if name == LATEST:
             return self._latest(None)
+        if parts := self.parts(name):
+            raise InputError(
+                f"{name} made several experiments; name one of {some_of([m.id for m in parts])}"
+            )
         return self._find(name, self.scope())
 
     def listed(self) -> list[Experiment]:
         return self._listed(self.scope(), self.dataset)
+
+    def parts(self, name: str) -> list[Experiment]:
+        """The experiments of a run of several variants or datasets, if `name` is its id."""
+        if name == LATEST or _is_file(name):
+            return []
+        with contextlib.suppress(Unreadable, InputError):
+            find_experiment(self.opened.store, name, self.scope())
+            return []
+        metas, _ = list_experiments(self.opened.store, self.scope(), self.dataset)
+        return [meta for meta in metas if base_id(meta) == name != meta.id]
 
     def why_none(self) -> str:
         """For when nothing is `listed`."""
@@ -114,7 +131,8 @@ class Finder:
     def of_dataset(self, name: str | None) -> Experiment:
         """The named experiment, which must have run the dataset; with no name, any that did."""
         if name not in (None, LATEST):
-            meta = self.meta(str(name))
+            # As a baseline, one variant stands for them all.
+            meta = next(iter(self.parts(str(name))), None) or self.meta(str(name))
             if meta.dataset != self.dataset:
                 raise InputError(f"{meta.id} ran {meta.dataset}, not {self.dataset}")
             return meta
@@ -127,6 +145,11 @@ class Finder:
 
     def baseline(self, results: Results, named: str | None) -> Results | None:
         """The one named; else the one that it was first reported against; else the stored one."""
+        if named and (parts := self.parts(named)):
+            like = next((meta for meta in parts if meta.identity == results.meta.identity), None)
+            if like is None:
+                self.warn(f"nothing in {named} ran what {results.meta.id} did")
+            return self.results(like) if like else None
         if named:
             return self.series([named, results])[0]
         first = results.meta.compared_with
@@ -297,3 +320,28 @@ class Compared:
         if self.board:
             return leaderboard_page(self.series, self.board, store)
         return comparison_page(self.series, self.comparison, store)
+
+
+def compare_parts(finder: Finder, names: Sequence[str]) -> list[Published]:
+    """Where a name stands for several experiments: each of the last's, against its baseline."""
+    *earlier, last = names
+    if len(earlier) > 1:
+        raise InputError("a run of several experiments is compared with one baseline at most")
+    parts: Sequence[Named] = finder.parts(last) or [last]
+    return [
+        render(results, finder.baseline(results, next(iter(earlier), None)), finder.opened.store)
+        for results in map(finder.results, parts)
+    ]
+
+
+def parts_lines(published: Sequence[Published]) -> list[Line]:
+    """The leaderboards, then the other experiments."""
+    ranked = leaderboards(published)
+    blocks = [leaderboard_lines(*each) for each in ranked]
+    blocks += [
+        comparison_lines(each.comparison)
+        if each.comparison and ranked
+        else closing_summary(each.results, each.comparison)
+        for each in reported_alone(published, ranked)
+    ]
+    return [line for block in blocks for line in (Line(""), *block)][1:]

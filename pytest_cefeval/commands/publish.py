@@ -37,7 +37,7 @@ def render_reports(
     """Every report of one experiment, by its file name. The page's traces come from `store`."""
     # First, since making it takes the most memory.
     page = experiment_page(results, baseline, comparison, store)
-    junit = render_junit(results)
+    junit = render_junit(results, comparison=comparison)
     rows = suite_files(results) if results.is_suite else {"results.csv": dataset_csv(results)}
     return {
         "junit.xml": junit,
@@ -177,7 +177,7 @@ def experiments_json(published: Sequence[Published]) -> dict[str, object]:
     }
 
 
-def _reported_alone(published: Sequence[Published], ranked: Sequence[Ranked]) -> list[Published]:
+def reported_alone(published: Sequence[Published], ranked: Sequence[Ranked]) -> list[Published]:
     """Those that are on no leaderboard, or have a baseline of their own."""
     listed = {id(results) for each in ranked for results in each.experiments}
     return [each for each in published if each.comparison or id(each.results) not in listed]
@@ -186,7 +186,7 @@ def _reported_alone(published: Sequence[Published], ranked: Sequence[Ranked]) ->
 def session_markdown(published: Sequence[Published]) -> bytes:
     """The leaderboards, then the other experiments."""
     ranked = leaderboards(published)
-    reports = [each.files["report.md"] for each in _reported_alone(published, ranked)]
+    reports = [each.files["report.md"] for each in reported_alone(published, ranked)]
     return b"\n".join([*(leaderboard_markdown(*each) for each in ranked), *reports])
 
 
@@ -197,7 +197,7 @@ def _session_pages(
     ranked = leaderboards(published)
     for experiments, board in ranked:
         yield f"{experiments[0].meta.id}.leaderboard", leaderboard_page(experiments, board, store)
-    for each in _reported_alone(published, ranked):
+    for each in reported_alone(published, ranked):
         yield each.results.meta.id, each.files["report.html"]
 
 

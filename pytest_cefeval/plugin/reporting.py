@@ -11,6 +11,7 @@ from typing import Any, TextIO
 
 import pytest
 
+from pytest_cefeval.analysis.runs import state
 from pytest_cefeval.errors import StoreError
 from pytest_cefeval.plugin.internals import forget_captured_output
 from pytest_cefeval.plugin.nodes import SPEC
@@ -129,6 +130,8 @@ def annotate(
         # Attributes travel with a report from an xdist worker to the controller.
         if report.failed and _MISS in item.stash:
             vars(report)["cef_missed"] = True
+        if (ended := state(run.record)) in ("fault", "unscored"):
+            vars(report)[f"cef_{ended}"] = True
         if with_properties:
             own = as_seen_by(run.record, item.stash[SPEC].function)
             vars(report)["cef_properties"] = score_properties(own)

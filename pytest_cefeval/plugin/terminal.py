@@ -1,4 +1,4 @@
-"""Results out: the `missed` status, the summary, the exit code and the local copies."""
+"""Results out: the statuses of runs, the summary, the exit code and the local copies."""
 
 import os
 import shlex
@@ -63,7 +63,10 @@ class Closing:
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
         if report.failed and hasattr(report, "cef_missed"):
-            return "missed", "m", "MISSED"
+            is_fault = hasattr(report, "cef_fault")
+            return ("faulted", "!", "FAULT") if is_fault else ("missed", "m", "MISSED")
+        if report.passed and hasattr(report, "cef_unscored"):
+            return "unscored", "u", "UNSCORED"
         return ("", "", "") if hasattr(report, "cef_crashed") else None
 
     @pytest.hookimpl(trylast=True)

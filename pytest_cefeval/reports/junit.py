@@ -6,9 +6,10 @@ import math
 
 from markupsafe import escape
 
+from pytest_cefeval.analysis.comparison import Comparison
 from pytest_cefeval.analysis.runs import cell_composite, is_measured, outcome
-from pytest_cefeval.analysis.statistics import total
-from pytest_cefeval.analysis.summary import summary_of
+from pytest_cefeval.analysis.statistics import Interval, total
+from pytest_cefeval.analysis.summary import has_verdicts, summary_of
 from pytest_cefeval.reports.wording import alerts, describe_miss, run_name
 from pytest_cefeval.results.records import Results, RunRecord
 from pytest_cefeval.scoring.score import LIMIT_SCORER, Score
@@ -18,6 +19,7 @@ from pytest_cefeval.text import one_line
 MOST_BYTES = 29_000_000
 _MOST_SCORES = 30
 _VERDICTS = {True: "pass", False: "fail", None: "n/a"}
+_UNSCORED = '><skipped message="unscored: nothing gave a verdict"/></testcase>\n'
 _ELEMENTS = {"completed": ("failure", "miss"), "failed": ("error", "failed")}
 
 
@@ -43,7 +45,9 @@ def _property_name(scorer: str, key: str) -> str:
     return f"{'limit' if scorer == LIMIT_SCORER else 'score'}.{one_line(key, 100)}"
 
 
-def render_junit(results: Results, most_bytes: int = MOST_BYTES) -> bytes:
+def render_junit(
+    results: Results, most_bytes: int = MOST_BYTES, comparison: Comparison | None = None
+) -> bytes:
     """To stay under `most_bytes` it gives up the scores, then the long texts, but never a run."""
     meta, runs = results.meta, results.runs
     suite = _attribute(f"{meta.workflow_id}.{meta.subject or meta.dataset}")
@@ -53,6 +57,7 @@ def render_junit(results: Results, most_bytes: int = MOST_BYTES) -> bytes:
         for name, run in zip(names, runs, strict=True)
     ]
     missed = {index: run for index, run in enumerate(runs) if outcome(run) is False}
+    endings = [_UNSCORED if outcome(run) is None else "/>\n" for run in runs]
     errors = sum(not is_measured(run) for run in missed.values())
     counts = (
         f'tests="{len(runs)}" failures="{len(missed) - errors}" errors="{errors}" '
@@ -60,16 +65,20 @@ def render_junit(results: Results, most_bytes: int = MOST_BYTES) -> bytes:
     )
     head = (
         f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="cefeval" {counts}>\n'
-        f'<testsuite name="{suite}" {counts} skipped="0" id="{_attribute(meta.id)}" '
-        f'timestamp="{_attribute(meta.created_at)}">\n<properties>\n{_summary_properties(results)}'
+        f'<testsuite name="{suite}" {counts} skipped="{endings.count(_UNSCORED)}" '
+        f'id="{_attribute(meta.id)}" '
+        f'timestamp="{_attribute(meta.created_at)}">\n<properties>\n'
+        + _summary_properties(results, comparison)
     ).encode()
     middle, tail = b"</properties>\n", b"</testsuite>\n</testsuites>\n"
 
-    left = most_bytes - len(head + middle + tail) - len("/>\n".join([*starts, ""]).encode())
+    left = most_bytes - len(head + middle + tail) - len("".join(starts + endings).encode())
     room = left // max(1, len(missed))
     cases = "".join(
         [
-            f"{start}>{_problem(missed[at], room)}</testcase>\n" if at in missed else f"{start}/>\n"
+            f"{start}>{_problem(missed[at], room)}</testcase>\n"
+            if at in missed
+            else start + endings[at]
             for at, start in enumerate(starts)
         ]
     ).encode()
@@ -77,14 +86,15 @@ def render_junit(results: Results, most_bytes: int = MOST_BYTES) -> bytes:
     return b"".join([head, scores, middle, cases, tail])
 
 
-def _summary_properties(results: Results) -> str:
+def _summary_properties(results: Results, comparison: Comparison | None) -> str:
     meta, summary = results.meta, summary_of(results)
     properties = {
         "experiment": meta.id,
         "status": meta.status,
         "datasetVersion": meta.dataset_version,
         "workflowVersion": meta.workflow_version,
-        "passRate": summary.pass_rate,
+        "passRate": summary.pass_rate if has_verdicts(summary) else None,
+        "passRateInterval": _pair(summary.pass_rate_interval),
         "composite": summary.composite,
         "unscored": summary.unscored,
         "breaches": summary.breaches,
@@ -93,6 +103,10 @@ def _summary_properties(results: Results) -> str:
         "paidCost": summary.paid_cost,
         **{f"param.{key}": value for key, value in meta.params.items()},
         **{f"mean.{key}": field.mean for key, field in summary.fields.items()},
+        **{f"interval.{key}": _pair(field.interval) for key, field in summary.fields.items()},
+        **{f"tag.{key}": tag.rate for key, tag in summary.tags.items()},
+        **{f"fault.{reason}": count for reason, count in summary.fault_reasons.items()},
+        **(_verdict_properties(comparison) if comparison else {}),
         **{f"metric.{key}": value for key, value in summary.metrics.items()},
         **{f"alert.{at}": line.text for at, line in enumerate(alerts(results), 1)},
     }
@@ -101,6 +115,20 @@ def _summary_properties(results: Results) -> str:
         for name, value in properties.items()
         if value is not None
     )
+
+
+def _pair(interval: Interval | None) -> str | None:
+    return interval and " ".join(f"{end:.4g}" for end in interval)
+
+
+def _verdict_properties(comparison: Comparison) -> dict[str, object]:
+    properties: dict[str, object] = {
+        "baseline": comparison.baseline_id,
+        "verdict": comparison.verdict,
+    }
+    for name, each in comparison.tested:
+        properties |= {f"delta.{name}": each.delta, f"pValue.{name}": each.p_value}
+    return properties
 
 
 def _run_properties(runs: list[RunRecord], names: list[str], room: int) -> bytes:

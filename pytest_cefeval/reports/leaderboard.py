@@ -11,9 +11,11 @@ from pytest_cefeval.reports import figures, tables, wording
 from pytest_cefeval.reports.tables import BLANK, Cell, Table, count_cell, name_cell, row
 from pytest_cefeval.reports.wording import ERRORED, Line, Selection, Tone
 from pytest_cefeval.results.records import Results
+from pytest_cefeval.results.summary import TagSummary
 from pytest_cefeval.text import one_line
 
 _MOST_COLUMNS = 12
+_UNEVEN = "a score is over all of its own runs, but behind is over only the cases that were weighed"
 _CONTENDED = "* shared its provider with other cells, so its time is not comparable"
 # Each run is in exactly one of these columns.
 _COUNTS: dict[str, tuple[Tone, Sequence[str]]] = {
@@ -49,9 +51,14 @@ def leaderboard_table(board: Leaderboard, most: int) -> Table:
     counts = {
         label: (tone, states)
         for label, (tone, states) in _COUNTS.items()
-        if (is_judged or label in ("errors", "faults"))
+        if (
+            is_judged
+            or label in ("errors", "faults")
+            or (label == "unscored" and not board.numeric)
+        )
         and any(each.states[one] for each in shown for one in states)
     }
+    is_race = board.margin is not None
     priced = is_suite or any(each.cost is not None for each in shown)
     rows = []
     for place, each in enumerate(shown, 1):
@@ -83,6 +90,7 @@ def leaderboard_table(board: Leaderboard, most: int) -> Table:
     note = tables.notes(
         tables.more(len(board.standings), most),
         _CONTENDED * any(each.contended for each in shown),
+        _UNEVEN * (len({len(each.scores) for each in shown}) > 1 or is_race),
     )
     return Table("Leaderboard", headers, rows, 2, note).without_blank_columns()
 
@@ -175,8 +183,41 @@ def grid_table(board: Leaderboard, most: int) -> Table:
         tables.more(len(grid), most),
         f"they disagree on {disputed:,} of {counted(len(grid), board.unit)}",
     )
-    headers = texts + [f"rank {place}" for place in range(1, len(standings) + 1)]
+    headers = texts + _ranks(standings)
     return Table(f"By {board.unit}", headers, rows, len(texts), note)
+
+
+def _ranks(standings: Sequence[Standing]) -> list[str]:
+    return [f"rank {place}" for place in range(1, len(standings) + 1)]
+
+
+def breakdown_tables(experiments: Sequence[Results], board: Leaderboard, most: int) -> list[Table]:
+    """The variants side by side: on each field and scorer, then on the cases of each tag."""
+    if board.unit == "fixture":
+        return []
+    standings = board.standings[:_MOST_COLUMNS]
+    summaries = {each.meta.id: summary_of(each) for each in experiments}
+    ids = [each.experiment for each in standings]
+    scores = tables.fields_side_by_side({each: summaries[each] for each in ids}, most)
+    names = list(dict.fromkeys(name for each in ids for name in summaries[each].tags))
+
+    def tag_cell(experiment: str, name: str) -> Cell:
+        tag = summaries[experiment].tags.get(name, TagSummary())
+        score = tag.means.get(board.measure) if board.numeric else tag.rate
+        runs = {"experiment": experiment, "tag": name}
+        return tables.shaded_cell(score, board.numeric, runs)
+
+    rows = [
+        [name_cell(name, {"tag": name}), *(tag_cell(each, name) for each in ids)]
+        for name in names[:most]
+    ]
+    return [
+        # One row would only repeat the leaderboard.
+        scores._replace(
+            headers=["field", *_ranks(standings)], rows=scores.rows * (len(scores.rows) > 1)
+        ),
+        Table("By tag", ["tag", *_ranks(standings)], rows, note=tables.more(len(names), most)),
+    ]
 
 
 def _grid_cell(score: float, numeric: bool, runs: Selection) -> Cell:
@@ -199,8 +240,12 @@ def leaderboard_alerts(experiments: Sequence[Results]) -> list[Line]:
         else line._replace(text=f"{some_of(ids, 3)}: {line.text}")
         for line, ids in owners.items()
     ]
+    summaries = [summary_of(each) for each in experiments]
+    if (paid := total(each.paid_cost for each in summaries)) is not None:
+        runs = counted(sum(each.runs for each in summaries), "run")
+        least = "at least " * any(each.runs_without_cost for each in summaries)
+        lines.append(Line(f"Paid {least}{figures.money(paid)} in all, for {runs}.", "bold"))
     if any(each.meta.status == SETTLED for each in experiments):
-        summaries = [summary_of(each) for each in experiments]
         saved = sum(each.saved_runs for each in summaries)
         cost = total(each.saved_cost for each in summaries)
         lines.append(wording.saving(sum(each.runs for each in summaries), saved, cost))

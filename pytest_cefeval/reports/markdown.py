@@ -38,7 +38,7 @@ def render_markdown(results: Results, comparison: Comparison | None) -> bytes:
         "\n".join(f"- {_text(f.label)}: **{_text(f.value)}**{_aside(f.detail)}" for f in listed)
     )
     if results.is_suite:
-        blocks += _ranking(rank([results]))
+        blocks += _ranking([results], rank([results]))
     drawn = []
     if comparison:
         for label, names, _ in wording.case_lists(comparison):
@@ -55,7 +55,8 @@ def render_markdown(results: Results, comparison: Comparison | None) -> bytes:
 
 def leaderboard_markdown(experiments: Sequence[Results], board: Leaderboard) -> bytes:
     """Rival experiments, ranked."""
-    blocks = [f"## {_text(leaderboard.leaderboard_title(experiments, board))}", *_ranking(board)]
+    blocks = [f"## {_text(leaderboard.leaderboard_title(experiments, board))}"]
+    blocks += _ranking(experiments, board)
     blocks += [
         f"> {_code(line.text, 1200)}" for line in leaderboard.leaderboard_alerts(experiments)
     ]
@@ -64,11 +65,12 @@ def leaderboard_markdown(experiments: Sequence[Results], board: Leaderboard) -> 
     return ("\n\n".join(blocks) + "\n").encode()
 
 
-def _ranking(board: Leaderboard) -> list[str]:
+def _ranking(experiments: Sequence[Results], board: Leaderboard) -> list[str]:
     ranked = leaderboard.leaderboard_table(board, _MOST_ROWS)
     grid = leaderboard.grid_table(board, _MOST_MISSES)
     sentences = " ".join(map(_text, leaderboard.leaderboard_sentences(board)))
-    return list(filter(None, [_table(ranked), sentences, _table(grid)]))
+    others = [*leaderboard.breakdown_tables(experiments, board, _MOST_ROWS), grid]
+    return list(filter(None, [_table(ranked), sentences, *map(_table, others)]))
 
 
 def add_to_step_summary(markdown: bytes) -> None:

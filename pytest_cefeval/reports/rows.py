@@ -28,6 +28,7 @@ _TRUTH = {True: "true", False: "false", None: ""}
 _DATASET_COLUMNS = (
     *("caseId", "repeat", "status", "pass", "durationMs", "tokens", "steps", "cost", "judgeCost"),
     *("breaches", "error", "input", "expected", "output", "fault", "tags"),
+    *("paidCost", "reusedCalls"),
 )
 
 
@@ -91,6 +92,8 @@ def _dataset_rows(
             text(run.output),
             text(run.fault),
             case and text(", ".join(case.tags or ())),
+            metrics.paid,
+            metrics.reused_calls,
             *(_TRUTH[scores[each].passed] if each in scores else "" for each in judged),
             *(scores[each].value if each in scores else "" for each in numeric),
         ]

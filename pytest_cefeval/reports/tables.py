@@ -19,6 +19,7 @@ from pytest_cefeval.reports.wording import (
     VERDICT_TONES,
     Selection,
     Tone,
+    caveats,
     miss_in_one_line,
     run_name,
 )
@@ -26,6 +27,7 @@ from pytest_cefeval.results.records import Experiment, Results, RunRecord
 from pytest_cefeval.results.summary import FieldSummary, Summary
 from pytest_cefeval.text import one_line, preview
 
+_UNMEASURED = "errors and faults count as failed in every field, and as 0 in a mean"
 _NAME_WIDTH = 140
 _INPUT_WIDTH = 60
 # The id that a case gets from its input, when it has none of its own.
@@ -140,7 +142,7 @@ def fields_table(summary: Summary, most: int) -> Table:
     headers = ["field", "rate", "passed", "failed", "n/a", "mean", "95% interval"]
     headers += ["precision", "recall", "macro-F1"]
     errors = any(field.errors for _, field in shown)
-    note = notes(left_out, "errors and faults count as failed, and as 0 in a mean" * errors)
+    note = notes(left_out, _UNMEASURED * errors)
     rows = [_field_row(*each) for each in shown]
     return Table("Fields", headers, rows, note=note).without_blank_columns()
 
@@ -163,6 +165,33 @@ def _field_row(name: str, field: FieldSummary) -> list[Cell]:
         *score_cells(field.mean, field.interval, True),
         *(figures.score(each, True) for each in macro),
     )
+
+
+def shaded_cell(score: float | None, numeric: bool, runs: Selection) -> Cell:
+    """A score in a heat map."""
+    if score is None:
+        return BLANK
+    return Cell(figures.score(score, numeric), None, score if 0 <= score <= 1 else None, runs=runs)
+
+
+def fields_side_by_side(summaries: Mapping[str, Summary], most: int) -> Table:
+    """Each score's mean, or else its pass rate, and then the users' metrics, by experiment id."""
+    names = list(dict.fromkeys(name for each in summaries.values() for name in each.fields))
+    metrics = dict.fromkeys(name for each in summaries.values() for name in each.metrics)
+
+    def cell(experiment: str, name: str) -> Cell:
+        field = summaries[experiment].fields.get(name, FieldSummary())
+        numeric = field.mean is not None
+        runs = {"experiment": experiment, "scored": name}
+        return shaded_cell(field.mean if numeric else field.rate, numeric, runs)
+
+    rows = [row(name, *(cell(each, name) for each in summaries)) for name in names[:most]]
+    rows += [
+        row(name, *(shaded_cell(it.metrics.get(name), True, None) for it in summaries.values()))
+        for name in metrics
+    ]
+    headers = ["field", *(one_line(each, 40) for each in summaries)]
+    return Table("By field", headers, rows, note=more(len(names), most))
 
 
 def _tags_table(meta: Experiment, summary: Summary, most: int) -> Table:
@@ -198,7 +227,7 @@ def _tags_table(meta: Experiment, summary: Summary, most: int) -> Table:
 
 def _reasons_table(summary: Summary) -> Table:
     rows = [
-        [Cell(one_line(reason)), Cell(f"{count:,}", "warn")]
+        [Cell(one_line(reason)), count_cell(count, "warn", {"fault": reason})]
         for reason, count in summary.fault_reasons.items()
     ]
     others = summary.faults - sum(summary.fault_reasons.values())
@@ -270,6 +299,9 @@ def changes_table(comparison: Comparison, most: int) -> Table:
         if name not in comparison.scores or abs(each.delta or 0) > NEGLIGIBLE
     }
     rows, note = _change_rows(fields, "scored", False, most)
+    for cells in rows:
+        if cells[0].text in comparison.scores:
+            cells[0] = cells[0]._replace(text=f"{cells[0].text} pass rate")
     for key, (label, show) in _USAGE.items():
         change = comparison.metrics[key]
         was, now, delta = change.baseline, change.candidate, change.delta
@@ -280,6 +312,8 @@ def changes_table(comparison: Comparison, most: int) -> Table:
     if errors.baseline or errors.candidate:
         rates = map(figures.percent, (errors.baseline, errors.candidate))
         rows.append(row("errors", *rates, figures.difference(errors.delta)))
+    if fields and (errors.baseline or errors.candidate or comparison.faulted):
+        note = notes(note, _UNMEASURED)
     headers = ["on shared cases", "baseline", "candidate", "change"]
     return Table("Against the baseline", headers, rows, note=note)
 
@@ -358,7 +392,7 @@ def experiments_table(metas: Sequence[Experiment], baseline_ids: Sequence[str] =
         summary = meta.summary or Summary()
         _, numeric, score, interval = headline(meta, summary)
         version = [meta.subject or meta.workflow_version, variant_name(meta.params)]
-        is_done = meta.status in ("completed", SETTLED)
+        status = ", ".join([one_line(meta.status, 20), *caveats(meta)])
         rows.append(
             row(
                 name_cell(
@@ -367,13 +401,15 @@ def experiments_table(metas: Sequence[Experiment], baseline_ids: Sequence[str] =
                 meta.dataset + (f" v{meta.dataset_version}" if meta.dataset_version else ""),
                 " ".join(filter(None, version)) or figures.UNKNOWN,
                 meta.created_at[:16].replace("T", " "),
-                Cell(one_line(meta.status, 20), None if is_done else "warn"),
+                Cell(status, None if status in ("completed", SETTLED) else "warn"),
                 *score_cells(score, interval, numeric),
                 f"{summary.runs:,}" if meta.summary else figures.UNKNOWN,
                 figures.duration(summary.latency_p50_ms),
                 figures.money(summary.total_cost)
                 + "+" * bool(summary.total_cost is not None and summary.runs_without_cost),
+                Cell(one_line(meta.note or figures.UNKNOWN, 60)),
             )
         )
     headers = ["experiment", "dataset", "version", "started (UTC)", "status", "score"]
-    return Table("Experiments", [*headers, "95% interval", "runs", "median", "cost"], rows, 5)
+    headers += ["95% interval", "runs", "median", "cost", "note"]
+    return Table("Experiments", headers, rows, 5).without_blank_columns()

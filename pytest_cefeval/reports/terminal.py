@@ -43,7 +43,7 @@ def closing_summary(
         text = f"{_INDENT}{fact.label:<{labels}}  {fact.value:<{values}}  {fact.detail}"
         lines.append(Line(text.rstrip(), fact.tone))
     if results.is_suite:
-        lines += _ranking(rank([results]))
+        lines += _ranking([results], rank([results]))
     drawn = tables.summary_tables(meta, summary, _MOST_ROWS)
     for table in drawn + tables.misses_tables(results, comparison, most_misses):
         lines += _block(table)
@@ -55,14 +55,19 @@ def closing_summary(
 
 def leaderboard_lines(experiments: Sequence[Results], board: Leaderboard) -> list[Line]:
     """Rival experiments, ranked, in place of a summary of each."""
-    lines = [Line(leaderboard.leaderboard_title(experiments, board), "bold"), *_ranking(board)]
+    lines = [
+        Line(leaderboard.leaderboard_title(experiments, board), "bold"),
+        *_ranking(experiments, board),
+    ]
     lines += [Line(""), *leaderboard.leaderboard_alerts(experiments)]
     ids = dict.fromkeys(each.experiment for each in board.standings)
     return _safe(lines + [Line(f"experiment {each}", "bold") for each in ids])
 
 
-def _ranking(board: Leaderboard) -> list[Line]:
+def _ranking(experiments: Sequence[Results], board: Leaderboard) -> list[Line]:
     lines = _block(leaderboard.leaderboard_table(board, len(board.standings)))
+    for table in leaderboard.breakdown_tables(experiments, board, _MOST_IN_A_GRID):
+        lines += _block(table)
     lines += _block(leaderboard.grid_table(board, _MOST_IN_A_GRID))
     sentences = [Line(_INDENT + each, "bold") for each in leaderboard.leaderboard_sentences(board)]
     return lines + ([Line(""), *sentences] if sentences else [])

@@ -100,10 +100,8 @@ def alerts(results: Results, with_saving: bool = True) -> list[Line]:
 
     count = f"{summary.errors:,} of {summary.runs:,}"
     if summary.runs and summary.errors == summary.runs and summary.faults < summary.runs:
-        say(
-            f"EVERY RUN ERRORED ({count}). The first: {miss_in_one_line(results.runs[0], 300)}",
-            "bad",
-        )
+        first = "".join(f" The first: {miss_in_one_line(run, 300)}" for run in results.runs[:1])
+        say(f"EVERY RUN ERRORED ({count}).{first}", "bad")
     if summary.faults:
         reason = next(iter(summary.fault_reasons), "")
         say(
@@ -139,6 +137,19 @@ def alerts(results: Results, with_saving: bool = True) -> list[Line]:
     if meta.note:
         say(f"Note: {meta.note}", "bold")
     return lines
+
+
+def caveats(meta: Experiment) -> list[str]:
+    """The alerts in a word or two each, for a list of experiments."""
+    summary = meta.summary or Summary()
+    applying = {
+        counted(summary.faults, "fault"): summary.faults,
+        "mixed": meta.mixed,
+        "no judge": meta.no_judge,
+        "no sandbox": meta.settings.get("sandbox") is False,
+        "reused calls": summary.reused_calls,
+    }
+    return [words for words, applies in applying.items() if applies]
 
 
 def saving(runs: int, saved_runs: int, saved_cost: float | None) -> Line:
@@ -339,8 +350,7 @@ def _count(label: str, count: int, detail: str, tone: Tone, runs: Selection) -> 
 
 def _problems(summary: Summary, is_suite: bool) -> list[Fact]:
     errors = max(0, summary.errors - summary.faults)
-    kinds = {"failed": errors - summary.timeouts, "timed out": summary.timeouts}
-    detail = ", ".join(f"{number:,} {kind}" for kind, number in kinds.items() if number > 0)
+    detail = f"{summary.timeouts:,} timed out; " * bool(summary.timeouts) + "each scores 0"
     label = "agent errors" if is_suite else "errors"
     listed = [_count(label, errors, detail, "bad", {"outcome": ERRORED})]
     if summary.faults:

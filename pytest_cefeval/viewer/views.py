@@ -63,7 +63,9 @@ class Views:
         """Every experiment, newest first. `again` spares S3 all but the running ones."""
         metas, problems = self._list(again=query.get("again") == ["true"])
         baselines = baseline_ids(self._opened, metas, problems.append)
-        table = tables.experiments_table(metas, baselines)
+        # Here a note stands below the name, not in a column.
+        unnoted = [meta.model_copy(update={"note": None}) for meta in metas]
+        table = tables.experiments_table(unnoted, baselines)
         running = [meta for meta in metas if meta.status == "running"][-_MOST_WATCHED:]
         progress = {address_of(meta): self._progress(meta) for meta in running}
         datasets = _dataset_names(metas)
@@ -133,6 +135,8 @@ class Views:
         if others:
             title = counted(len(others) + 1, "experiment")
             return model.Page(kind="comparison", title=title, name=last.id).to_json(served=True)
+        if last.status == "running":  # Any summary is an earlier attempt's.
+            last.summary = None
         return model.summary_page(last).to_json(served=True)
 
     def page(self, query: Query) -> dict[str, Any]:

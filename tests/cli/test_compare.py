@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from pytest_cefeval import run_experiment
 from pytest_cefeval.results.repository import encode_export
 from tests.support.results import cell, experiment, number, run, verdicts
+from tests.viewer.support import LABELS, write_tickets
 
 
 @pytest.fixture
@@ -57,3 +59,28 @@ def test_thresholds_by_key(sandbox, exported):
         "failedGates"
     ]
     assert failed == ["fail-under: tickets: tone 0.600 is under 0.7"]
+
+
+def test_the_id_of_a_run_with_variants_stands_for_them_all(sandbox, monkeypatch):
+    monkeypatch.chdir(sandbox.root)
+    write_tickets(sandbox.root)
+    params = {"model": ["small", "large"]}
+
+    def run_variants(name, broken):
+        def target(input, context):
+            return {"label": LABELS[input["number"] % 3] * (context.params["model"] != broken)}
+
+        run_experiment("tickets.jsonl", target=target, params=params, experiment_id=name)
+
+    run_variants("old", "large")
+    run_variants("new", "small")
+    ranked = sandbox.cefeval("compare", "new", "--fail-under", "0.5").expect(1).out
+    assert "Best: model=large, with accuracy 100.0%" in ranked
+    assert ranked.count("GATE FAILED") == 1
+    data = sandbox.cefeval("compare", "old", "new", "--json").json()
+    assert {(each["baselineId"], each["verdict"]) for each in data["comparisons"]} == {
+        ("old.tickets.model=small", "worse"),
+        ("old.tickets.model=large", "better"),
+    }
+    assert len(sandbox.cefeval("report", "new", "--json").json()["files"]) == 8
+    assert "name one of new.tickets.model=" in sandbox.cefeval("show", "new").expect(4).err

@@ -26,10 +26,14 @@ def test_each_run_is_a_test_case_with_its_own_time():
         run("d", Score(False, scorer=LIMIT_SCORER, key="maxCost")),
     ]
     root = valid_junit(render_junit(experiment(runs)))
-    assert [root[0].get(key) for key in ("tests", "failures", "errors")] == ["5", "1", "2"]
+    assert [root[0].get(key) for key in ("tests", "failures", "errors", "skipped")] == [*"5121"]
     cases = {each.get("name"): each for each in root.iter("testcase")}
     assert list(cases) == ["a[1]", "b[1]", "c[1]", "d[1]", "a[2]"]
-    assert (cases["a[1]"].get("time"), len(cases["a[1]"]), len(cases["d[1]"])) == ("1.235", 0, 0)
+    assert (
+        cases["a[1]"].get("time"),
+        len(cases["a[1]"]),
+    ) == ("1.235", 0)
+    assert cases["d[1]"].find("skipped").get("message").startswith("unscored")
     assert cases["a[2]"].find("failure").get("message") == 'label: expected "x", got "y"'
     assert cases["b[1]"].find("error").text == "failed: ValueError: no\n| more"
     assert cases["c[1]"].find("error").get("type") == "timeout"

@@ -76,7 +76,7 @@ def test_the_closing_summary():
     lines = summary_lines(experiment(runs, "exp-1", superseded=[run("good", cost=3)]))
     assert {
         "accuracy 33.3% 1 of 3 runs passed; 95% interval 6.1% to 79.2%",
-        "errors 1 1 timed out",
+        "errors 1 1 timed out; each scores 0",
         "breaches 1 of limits, which fail no case",
         "latency 30 ms median; p95 1.8 s, max 2 s",
         "tokens 1,500 in all",
@@ -270,8 +270,10 @@ def test_a_number_that_fell_leads_the_verdict_and_is_in_the_csv():
     assert not any("No case changed" in line or "same pass rate" in line for line in lines)
     rows = csv_rows(new)
     assert [row["caseId"] for row in rows[:3]] == ["c0", "c1", "c2"]
-    assert list(rows[0].items())[-4:] == [
+    assert list(rows[0].items())[-6:] == [
         ("tags", "a, b"),
+        ("paidCost", ""),
+        ("reusedCalls", ""),
         ("score.similarity", "true"),
         ("value.length", "12"),
         ("value.similarity", "0.55"),

@@ -1,7 +1,9 @@
-"""Live progress: its words, and the line itself in a real pseudo-terminal."""
+"""Live progress: its words, the line in a real pseudo-terminal, and pytest's own count."""
 
+import json
 import os
 import pty
+import re
 import select
 import subprocess
 import sys
@@ -110,3 +112,22 @@ def test_a_log_gets_plain_lines_on_standard_error(slow_first):
     finally:
         slow_first.write("go-on", "")
     assert "\x1b" not in slow_first.finish(process).expect().text
+
+
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_pytest_calls_neither_a_fault_missed_nor_an_unscored_run_passed(sandbox, workers):
+    target = """
+        from pytest_cefeval import Unavailable
+
+        def target(input):
+            if input == "down":
+                raise Unavailable("no provider")
+            return input
+    """
+    sandbox.write("app.py", target)
+    cases = [{"input": given, "expected": {"output": "a"}} for given in ("a", "b", "down")]
+    sandbox.write("tickets.jsonl", "\n".join(map(json.dumps, [*cases, {"input": "c"}])))
+    last = sandbox.pytest(*ARGUMENTS, "-n", workers).expect().out.splitlines()[-1]
+    assert set(re.findall(r"1 (\w+)", last.partition(" in ")[0])) == {
+        *("passed", "missed", "faulted", "unscored")
+    }

@@ -1,22 +1,22 @@
 """Tables and matrices as the front end draws them, each cell with a link to the runs it counts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pytest_cefeval.analysis.confusion import Confusion, confusions
 from pytest_cefeval.analysis.ranking import Leaderboard
 from pytest_cefeval.analysis.summary import summary_of
 from pytest_cefeval.names import counted
-from pytest_cefeval.reports import figures
 from pytest_cefeval.reports.html.charts import Card, score_axis
 from pytest_cefeval.reports.html.runs import Link, RunList, Shown
-from pytest_cefeval.reports.leaderboard import grid_table
-from pytest_cefeval.reports.tables import Cell, Table
+from pytest_cefeval.reports.leaderboard import breakdown_tables, grid_table
+from pytest_cefeval.reports.tables import Cell, Table, fields_side_by_side
 from pytest_cefeval.results.records import Results, RunRecord
 from pytest_cefeval.text import one_line
 
 MOST_ROWS = 50
+_MOST_IN_A_GRID = 30
 _MOST_CONFUSIONS = 4
 _MOST_IN_A_MATRIX = 12
 _MOST_MIX_UPS = 12
@@ -123,10 +123,22 @@ def _mix_ups(field: str, confusion: Confusion, runs: RunList) -> Card | None:
     return table_card(table, style="mix-ups", wide=True)
 
 
-def grid_card(board: Leaderboard) -> Card | None:
-    """Cases or fixtures by rivals, as a heat map."""
-    table, grid = grid_table(board, MOST_ROWS), board.grid()[:MOST_ROWS]
+def rivals_cards(experiments: Sequence[Results], board: Leaderboard) -> list[Card | None]:
+    """Heat maps with a column for each rival: by field, by tag, and by case or fixture."""
+    cards = []
+    for table in (*breakdown_tables(experiments, board, MOST_ROWS), _shaded_grid(board)):
+        texts, headers = table.text_columns, table.headers
+        names = [one_line(each.name) for each in board.standings[: len(headers) - texts]]
+        named = table._replace(headers=headers[:texts] + names)
+        cards.append(table_card(named, kind="matrix", wide=len(names) + texts > 4))
+    return cards
+
+
+def _shaded_grid(board: Leaderboard) -> Table:
+    most = _MOST_IN_A_GRID
+    table, grid = grid_table(board, most), board.grid()[:most]
     shade = score_axis([score for row in grid for score in row.scores], board.numeric).place
+    texts = table.text_columns
 
     def shaded(cell: Cell, score: float | None) -> Cell:
         if score is None:
@@ -134,31 +146,13 @@ def grid_card(board: Leaderboard) -> Card | None:
         return cell._replace(share=_VERDICT_DEPTH if cell.tone else shade(score))
 
     rows = [
-        [name, *map(shaded, cells, row.scores)]
-        for (name, *cells), row in zip(table.rows, grid, strict=False)
+        [*cells[:texts], *map(shaded, cells[texts:], row.scores)]
+        for cells, row in zip(table.rows, grid, strict=False)
     ]
-    names = [one_line(each.name) for each in board.standings[: len(table.headers) - 1]]
-    table = table._replace(title=f"By {board.unit}", headers=[board.unit, *names], rows=rows)
-    return table_card(table, kind="matrix", wide=len(names) > 4)
+    return table._replace(rows=rows)
 
 
 def fields_over_time(series: Sequence[Results]) -> Card | None:
-    """Each field's rate, or else its mean, in each experiment."""
-    fields = [summary_of(each).fields for each in series]
-    names = list(dict.fromkeys(name for each in reversed(fields) for name in each))
-
-    def cell(results: Results, own: Mapping[str, Any], name: str) -> Cell:
-        if name not in own:
-            return Cell(figures.UNKNOWN)
-        numeric = own[name].rate is None
-        value = own[name].mean if numeric else own[name].rate
-        link = {"experiment": results.meta.id, "scored": name}
-        return Cell(figures.score(value, numeric), None, value, runs=link)
-
-    rows = [
-        [Cell(one_line(name)), *(cell(*pair, name) for pair in zip(series, fields, strict=True))]
-        for name in names[:MOST_ROWS]
-    ]
-    headers = ["field", *(one_line(each.meta.id, 40) for each in series)]
-    note = f"and {len(names) - MOST_ROWS:,} more" * (len(names) > MOST_ROWS)
-    return table_card(Table("By field", headers, rows, note=note), kind="matrix", wide=True)
+    """A heat map with a column for each experiment."""
+    table = fields_side_by_side({each.meta.id: summary_of(each) for each in series}, MOST_ROWS)
+    return table_card(table, kind="matrix", wide=True)

@@ -70,6 +70,7 @@ def summary_page(meta: Experiment) -> Page:
     )
     if summary := meta.summary:
         page.facts = wording.facts(meta, summary)
+        page.alerts = wording.alerts(Results(meta, []))
         page.verdict = _headline(meta, summary, page.facts[0])
         page.cards = list(map(table_card, tables.summary_tables(meta, summary, MOST_ROWS)))
     return page
@@ -90,7 +91,7 @@ def one_experiment(
         _add_comparison(page, runs, baseline, results, comparison)
     if results.is_suite:
         board = rank([results])
-        page.cards[:0] = _leaderboard_cards(board)
+        page.cards[:0] = _leaderboard_cards([results], board)
         if page.verdict and not comparison:
             page.verdict["sentences"] += leaderboard_sentences(board)
     else:
@@ -139,7 +140,7 @@ def rivals(experiments: Sequence[Results], board: Leaderboard) -> Page:
         about={"experiments": ids, "started": started(first)},
         verdict=_verdict(None, one_line(title), leaderboard_sentences(board)),
         alerts=leaderboard_alerts(experiments),
-        cards=_leaderboard_cards(board),
+        cards=_leaderboard_cards(experiments, board),
         runs=RunList(shown),
     )
 
@@ -179,11 +180,11 @@ def _about(meta: Experiment) -> dict[str, object]:
     }
 
 
-def _leaderboard_cards(board: Leaderboard) -> list[Card | None]:
+def _leaderboard_cards(experiments: Sequence[Results], board: Leaderboard) -> list[Card | None]:
     return [
         table_card(leaderboard_table(board, len(board.standings)), wide=True),
         charts.cost_against_score(board),
-        cards.grid_card(board),
+        *cards.rivals_cards(experiments, board),
     ]
 
 

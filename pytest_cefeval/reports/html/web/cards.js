@@ -37,16 +37,16 @@ function tableCard(table) {
 
 /** A table whose cells are shaded by their share: a confusion matrix or a heat map. */
 function matrixCard(matrix) {
-  const [corner, ...columns] = matrix.headers;
-  const headers = [element("th.text", corner), ...columns.map((text) => element("th", text))];
-  const rows = matrix.rows.map(([name, ...cells]) => [
-    element("th.text", { scope: "row" }, runsLink(name.runs, name.text)),
-    cells.map(({ text, tone, share, runs }, column) => element("td.shade", {
+  const texts = matrix.textColumns;
+  const headers = matrix.headers.map((text, at) => element("th", { class: at < texts && "text" }, text));
+  const rows = matrix.rows.map((cells) => cells.map(({ text, tone, share, runs }, at) => {
+    if (at < texts) return element("th.text", { scope: "row" }, runsLink(runs, text));
+    return element("td.shade", {
       class: tone,
       style: `--depth:${percent(share ?? 0)}`,
-      title: `${name.text}: ${columns[column]}`,
-    }, runsLink(runs, text))),
-  ]);
+      title: `${cells[0].text}: ${matrix.headers[at]}`,
+    }, runsLink(runs, text));
+  }));
   return card(matrix, grid(headers, rows, "matrix"));
 }
 
