@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import re
 import signal
 import threading
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_cefeval.agents.adapters.base import Job, Report, Usage, last_words
+from pytest_cefeval.agents.adapters.base import BuiltInAgent, Job, Report, Usage, last_words
 from pytest_cefeval.agents.cell_folder import CellFolder, Wrecked
 from pytest_cefeval.agents.git import NEUTRAL_CONFIG, isolated
 from pytest_cefeval.agents.home import Home
@@ -18,6 +19,12 @@ from pytest_cefeval.agents.sandbox import Sandbox
 from pytest_cefeval.agents.suite import Cell
 from pytest_cefeval.redaction import without_secrets
 from pytest_cefeval.results.artifacts import DIFF
+
+_MAY_BE_THE_SANDBOX = re.compile(r"Permission denied|EACCES|No module named|Cannot find module")
+_SANDBOX_HINT = (
+    "\nIf the sandbox kept it from a path that it needs, "
+    "add that to `readable` or `writable` under [tool.cefeval.agents.{}]"
+)
 
 
 class AgentRun:
@@ -109,11 +116,22 @@ class AgentRun:
             raise ProcessError(f"the agent's processes {finished.survivors} could not be ended")
         outcome.transient = report.transient and not outcome.stopped
         outcome.error = _failure(finished, report, job.timeout_s)
-        outcome.is_fault = report.is_fault or outcome.transient
+        if sandbox and outcome.error and _MAY_BE_THE_SANDBOX.search(outcome.error):
+            outcome.error += _SANDBOX_HINT.format(self._agent.name)
+        gave_up = finished.ending == "exited" and outcome.error is not None
+        outcome.is_fault = (
+            report.is_fault or outcome.transient or (gave_up and self._had_no_reply())
+        )
         if finished.ending == "timeout" or report.out_of_time:
             outcome.status = "timeout"
         elif outcome.error is None:
             outcome.status = "ok"
+
+    def _had_no_reply(self) -> bool:
+        """Then it did not start or found no model, which says nothing of the model."""
+        usage, calls = self._outcome.usage or Usage(), self._outcome.calls
+        replied = any(usage.tokens or ()) or any(call.answered for call in calls)
+        return isinstance(self._agent, BuiltInAgent) and not replied
 
     def _read_transcript(self, job: Job) -> None:
         try:

@@ -69,6 +69,12 @@ class Sandbox:
         """A sandbox that allows this as well."""
         real = dict.fromkeys(map(_real, paths))
         added = [rule for path in real for rule in self._rules(path, access)]
+        for packages in (path for path in real if path.name == "node_modules"):
+            # Without these, Bun finds no package in it.
+            added += [
+                (str(packages.parent), "list"),
+                (str(packages.with_name("package.json")), "read"),
+            ]
         return replace(self, rules=(*self.rules, *added))
 
     def _rules(self, path: Path, access: Access) -> Iterator[Rule]:

@@ -12,7 +12,8 @@ from pytest_cefeval.agents.fixtures import load_fixtures, materialize
 from pytest_cefeval.agents.git import run_git
 from pytest_cefeval.agents.tasks import Fixture, Group
 from pytest_cefeval.errors import InputError
-from tests.support.suites import DIRTY_PATCH, write_fixture
+from tests.support.repos import commit
+from tests.support.suites import DIRTY_PATCH, FIRST_PATCH, write_fixture
 
 
 @pytest.fixture
@@ -117,3 +118,60 @@ def test_a_fixture_is_built_once_until_it_changes(fixture, tmp_path, monkeypatch
     assert {run_git(other.repo, "status", "--short") for other in others} == {" M a.txt\n"}
     (fixture.dir / "dirty.patch").write_text(DIRTY_PATCH.replace("two", "three"))
     assert (materialize(fixture, tmp_path / "e").repo / "a.txt").read_text() == "one\nthree\n"
+
+
+def started_from(tmp_path, toml, files=()):
+    folder = tmp_path / "f/one"
+    for name in ("fixture.toml", *files):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(toml if name == "fixture.toml" else name)
+    [fixture] = load_fixtures(folder.parent)
+    return materialize(fixture, tmp_path / "w").repo
+
+
+def test_a_plain_folder_is_committed_without_the_files_beside_it(tmp_path):
+    repo = started_from(tmp_path, "timeoutS = 5", ["repo/src/a.py", "repo/.hidden", "answer.txt"])
+    assert run_git(repo, "ls-files").split() == [".hidden", "src/a.py"]
+    assert run_git(repo, "status", "--short") == ""
+
+
+def test_a_repository_is_taken_at_its_commit_with_nothing_later(tmp_path):
+    first = commit(tmp_path / "source", {"a": "early"})
+    commit(tmp_path / "source", {"a": "later"})
+    repo = started_from(tmp_path, f'[source]\nrepo = "../../source"\ncommit = "{first[:8]}"')
+    assert (run_git(repo, "rev-list", "--all"), (repo / "a").read_text()) == (f"{first}\n", "early")
+    assert "later" not in run_git(repo, "cat-file", "--batch-all-objects", "--batch")
+
+
+@pytest.mark.parametrize(
+    ("source", "files", "said"),
+    [
+        ('repo = "absent"', [], "is not a folder with files in it"),
+        ("", ["repo/.git"], "is a repository, so .source. needs a `commit`"),
+        ('repo = "."\ncommit = "abc"', [], "neither a git repository's top folder nor a URL"),
+    ],
+)
+def test_a_source_that_gives_no_files_is_refused(tmp_path, source, files, said):
+    with pytest.raises(InputError, match=said):
+        started_from(tmp_path, f"[source]\n{source}", files)
+
+
+def test_patches_that_leave_a_submodule_empty_are_refused(fixture, tmp_path):
+    patch = FIRST_PATCH.replace("100644", "160000").replace(
+        "+one", "+Subproject commit " + "1" * 40
+    )
+    (fixture.dir / "history/0001.patch").write_text(patch)
+    with pytest.raises(InputError, match=r"patches cannot fill the submodule a\.txt"):
+        materialize(fixture, tmp_path / "w")
+
+
+def test_an_empty_start_is_never_silent(bench):
+    folder = bench.root / "fixtures/one"
+    (folder / "history").rename(folder / "files")
+    (folder / "dirty.patch").rename(folder / "answer.txt")
+    assert "empty repository, without answer.txt, files" in bench.run("true").fault
+    shutil.rmtree(folder / "files")
+    assert bench.run("true").fault is None
+    assert "empty repository, without answer.txt" in bench.load().warnings[0]
+    (folder / "fixture.toml").write_text("[source]\nempty = true")
+    assert bench.load().warnings == []

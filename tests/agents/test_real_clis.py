@@ -66,6 +66,7 @@ def scripts(cli, root):
         "limited": [commit, {"status": 429}],
         "broken": [{"status": 500}],
         "refused": [{"status": 401}],
+        "unknown": [{"status": 404}],
         "hangs": [commit, {"hang": True}],
         "stalls": [commit, {"shell": stray}],
     }
@@ -169,6 +170,13 @@ def test_a_server_error_is_retried_but_a_bad_key_is_not(run):
     ]
     assert outcomes == [("error", 2), ("error", 1)]
     assert_used(run.row("refused"), 0)
+
+
+def test_only_what_says_nothing_of_the_model_is_a_fault(run):
+    roles = {selector: role for role, selector in run.selectors.items()}
+    records = run.sandbox.records().values()
+    faults = {roles[record["cell"]["model"]] for record in records if record.get("fault")}
+    assert faults == {"limited", "broken", "refused", "unknown"}
 
 
 @pytest.mark.parametrize(("role", "replies"), [("hangs", 1), ("stalls", 2)])

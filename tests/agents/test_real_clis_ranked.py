@@ -16,7 +16,7 @@ AGENTS = {
     "codex": ("AGENTS.md", ".codex"),
     "claude-code": ("CLAUDE.md", ".claude"),
 }
-SKILL = "---\nname: mine\ndescription: a-personal-skill\n---\nText.\n"
+SKILL = "---\nname: a-personal-skill\ndescription: Mine.\n---\nText.\n"
 each_agent = pytest.mark.parametrize("agent", AGENTS)
 
 

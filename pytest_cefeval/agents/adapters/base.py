@@ -231,7 +231,9 @@ class BuiltInAgent(Agent):
         if self.config.personal:
             home.lend(Path.home() / ".agents", with_links=True)
             for name in names:
-                home.lend(source / name, f"{folder}/{name}", with_links=True)
+                # One by one, since a program may put things of its own beside them.
+                for path in sorted(source.glob(f"{name}/[!.]*")) or [source / name]:
+                    home.lend(path, f"{folder}/{path.relative_to(source)}", with_links=True)
 
     def ask(self, *args: str, stdin: Path | None = None) -> str:
         """What the program prints for a question that calls no model, asked outside any project."""
