@@ -66,13 +66,17 @@ class EvalTask(Protocol):
 
     name: str
 
-    def fixtures(self) -> Sequence[Fixture] | Awaitable[Sequence[Fixture]]: ...
+    def fixtures(self) -> Sequence[Fixture] | Awaitable[Sequence[Fixture]]:
+        """Every starting point that a suite can name. Called when the suite is collected."""
 
-    def prepare(self, fixture: Fixture, workdir: Path) -> PreparedRun | Awaitable[PreparedRun]: ...
+    def prepare(self, fixture: Fixture, workdir: Path) -> PreparedRun | Awaitable[PreparedRun]:
+        """Makes the agent's repo inside `workdir`, an empty folder of one cell's own."""
 
-    def prompt(self, fixture: Fixture) -> str | Awaitable[str]: ...
+    def prompt(self, fixture: Fixture) -> str | Awaitable[str]:
+        """What the agent is asked to do."""
 
-    def grade(self, fixture: Fixture, prepared: PreparedRun) -> Metrics | Awaitable[Metrics]: ...
+    def grade(self, fixture: Fixture, prepared: PreparedRun) -> Metrics | Awaitable[Metrics]:
+        """Measures what the agent left. If it raises, the cell is a fault."""
 
 
 TaskRegistry = Mapping[str, EvalTask]

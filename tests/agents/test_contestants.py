@@ -72,7 +72,7 @@ def test_the_fixture_is_the_unit_of_evidence(sandbox, fixtures, reps, verdict):
     for number in range(1, fixtures):
         write_fixture(sandbox.root / f"fixtures/f{number}")
     ranked = leaderboard(sandbox, *(("-n", "2") if reps > 1 else ()))
-    assert [(*each["params"].values(), each["score"], each["verdict"]) for each in ranked] == [
+    assert [(each["params"]["contestant"], each["score"], each["verdict"]) for each in ranked] == [
         ("works", 1, None),
         ("idle", 0, verdict),
     ]

@@ -51,7 +51,7 @@ def test_the_oracle_names_each_instance_that_cannot_tell_a_fix_from_none(sandbox
     easy = sound | {"instance_id": "easy", "FAIL_TO_PASS": sound["PASS_TO_PASS"]}
     wrong = sound | {"instance_id": "wrong", "patch": sound["patch"].replace("-(-", "+(+")}
     write_benchmark(sandbox, [sound, easy, wrong], {"never": "exit 1"})
-    said = sandbox.cefeval("validate", "--oracle", "bugs").expect(2).text
+    said = sandbox.cefeval("validate", "--oracle", "bugs").expect(4).text
     assert "ok: last-page fails untouched and passes solved" in said
     assert "easy: it passes untouched" in said
     assert "wrong: it fails with its own solution" in said

@@ -42,8 +42,9 @@ def attempts(commands):
 @pytest.mark.parametrize(("user", "is_on"), [("root", True), ("ordinary", True), ("root", False)])
 def test_an_agent_reaches_only_its_own_cell(sandbox, tmp_path, user, is_on):
     root, home = sandbox.root, Path.home()
-    # Inside a toolchain, which is otherwise readable.
-    store = tmp_path / "tools/store"
+    # Inside a folder that is otherwise readable.
+    store = tmp_path / "shared/store"
+    sandbox.write("../shared/x", "text")
     for path in (home / "notes", store / "old", tmp_path / "tools/lib/x", tmp_path / "tools/bin/x"):
         sandbox.write(path, "text")
     first = "$(cat $2/first)"
@@ -52,6 +53,7 @@ def test_an_agent_reaches_only_its_own_cell(sandbox, tmp_path, user, is_on):
         "own-home": "touch ~/.cache",
         "own-tmp": "mktemp",
         "toolchain": f"cat {tmp_path}/tools/lib/x",
+        "readable": f"cat {tmp_path}/shared/x",
         "python": f"{sys.executable} -c 'import pytest, multiprocessing as m; m.Lock()'",
     }
     denied = {
@@ -71,7 +73,7 @@ def test_an_agent_reaches_only_its_own_cell(sandbox, tmp_path, user, is_on):
         "through-proc": f"cat /proc/$PPID/root{root}/pyproject.toml",
     }
     script = f"if [ $1 = p/first ]; then pwd > $2/first; exit; fi\n{attempts(allowed | denied)}true"
-    config = f"sandbox = {json.dumps(is_on)}"
+    config = f"sandbox = {json.dumps(is_on)}\nreadable = ['../shared']"
     write_project(sandbox, script, config, models=["p/first", "p/second"])
     words = ["--cef-suite", "s", "--cef-keep-repos", "--cef-store", store]
     environment = sandbox.env | {"PATH": f"{tmp_path}/tools/bin:{os.environ['PATH']}"}
