@@ -13,6 +13,7 @@ from pytest_cefeval.text import preview
 
 _LEAST_LABELLED = 2 / 3
 _LONGEST_LABEL = 80
+_BOOLEANS = {"true", "false"}
 # A run that gave no answer lowers its label's recall, but predicts no label of its own.
 _NO_ANSWER = ("(missing)", "(error)", "(fault)")
 
@@ -92,6 +93,8 @@ def _given(run: RunRecord, score: Score, label: str) -> str:
     if score.reason == ABSENT:
         return "(missing)"
     got = score.actual if type(score.actual) is str else preview(score.actual, 40)
+    if label in _BOOLEANS and got.lower() in _BOOLEANS - {label}:
+        return got.lower()
     # The text "true" is a miss where true was expected, so it is off the diagonal.
     return got if got != label else "(other)"
 
@@ -100,10 +103,10 @@ def _label(expected: Any) -> str | None:
     """The one value that an expectation asks for, if it is of the kind that names a category."""
     if type(expected) is dict and len(expected) == 1:
         either = expected.get("$oneOf")
-        # A CSV cell that spells a number or a boolean expects either form.
-        if type(either) is list and len(either) == 2 and type(either[1]) in (int, bool):
-            spelled = str(either[1]).lower()
-            return spelled if str(either[0]).lower() == spelled else None
+        # A table's cell that spells a number or a boolean expects any form of it.
+        if type(either) is list and len(either) > 1 and type(either[-1]) in (int, bool):
+            spellings = {str(each).lower() for each in either}
+            return spellings.pop() if len(spellings) == 1 else None
         expected = expected.get("$eq")
     if type(expected) is str:
         return expected

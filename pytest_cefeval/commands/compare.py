@@ -26,7 +26,7 @@ from pytest_cefeval.reports.terminal import (
     comparison_lines,
     leaderboard_lines,
 )
-from pytest_cefeval.reports.wording import alerts
+from pytest_cefeval.reports.wording import history_alerts
 from pytest_cefeval.results.keys import SCOPE_ROOTS, base_id, experiment_prefix, scope_of
 from pytest_cefeval.results.records import Experiment, Results
 from pytest_cefeval.results.repository import (
@@ -302,7 +302,7 @@ class Compared:
         if self.comparison is None:
             return closing_summary(self.series[-1], None)
         if self.board is None:
-            return comparison_lines(self.comparison) + alerts(self.series[-1])
+            return comparison_lines(self.comparison) + [Line(""), *history_alerts(self.series)]
         pair = [Line(""), *comparison_lines(self.comparison)] if self._is_pair else []
         return leaderboard_lines(self.series, self.board) + pair
 
@@ -310,7 +310,7 @@ class Compared:
         """For a pull request."""
         parts = [leaderboard_markdown(self.series, self.board)] if self.board else []
         if not self.board or self._is_pair:
-            parts.append(render_markdown(self.series[-1], self.comparison))
+            parts.append(render_markdown(self.series[-1], self.comparison, self.series[:-1]))
         return b"\n".join(parts)
 
     def page(self, store: EvalStore) -> bytes:

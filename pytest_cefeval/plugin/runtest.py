@@ -80,6 +80,7 @@ class Running:
             self._worker = Worker(tests, self.session, announcement, self.has_experiments, runs)
         else:
             self._progress.expect(runs)
+            self._progress.rate_limited_calls = self.session.rate_limited_calls
         self._max_fail = MaxFail(config, self._executor.stop)
         self._unstarted: dict[tuple[str, bool], list[pytest.Item]] = defaultdict(list)
         self._lacking_fixtures: dict[pytest.Item, BaseException] = {}

@@ -37,6 +37,7 @@ INTERRUPT = "interrupt"
 BEGIN = "begin"
 # Beyond the grace for calls in flight: time for workers to end their agents.
 _SETTLE_S = 30
+_WAITS_APART_S = 0.5
 # An item waits through the crashes of every run ahead of it in its lane.
 _MOST_CRASHES_PER_ITEM = 50
 
@@ -75,6 +76,14 @@ class Worker:
         self.send("collected", said, ordinary, has_experiments, runs)
         # If the controller is killed, its workers must not go on spending.
         self._channel.setcallback(self._on_message, endmarker=INTERRUPT)
+        threading.Thread(target=self._report_waits, name="cefeval-waits", daemon=True).start()
+
+    def _report_waits(self) -> None:
+        told = 0
+        while not self._channel.isclosed():
+            time.sleep(_WAITS_APART_S)
+            if (waiting := self._session.rate_limited_calls()) != told:
+                self.send("waiting", told := waiting)
 
     def _on_message(self, message: Any) -> None:
         if isinstance(message, tuple) and (early_stop := self._session.early_stop):
@@ -122,6 +131,8 @@ class Controller:
         self._setting = setting
         self._expected = expected
         self._progress = progress
+        self._rate_limited: dict[Any, int] = {}
+        progress.rate_limited_calls = lambda: sum(self._rate_limited.copy().values())
         self._scheduler: LargeGroupScheduling | None = None
         self._channels: list[Any] = []
         self._tallies: dict[Any, list[Tally]] = {}
@@ -210,7 +221,10 @@ class Controller:
                     with self._lock:
                         self._runs.append(message)
                         self._tell_workers(message)
+            case ("waiting", calls):
+                self._rate_limited[channel] = calls
             case ("closed",):
+                self._rate_limited.pop(channel, None)
                 self._unsettled.discard(channel)
 
     def stop_workers(self, reason: str) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from pytest_cefeval.analysis.ranking import Leaderboard, Standing
+from pytest_cefeval.analysis.runs import State, is_measured, state, unit_of
 from pytest_cefeval.analysis.sequential import SETTLED
 from pytest_cefeval.analysis.statistics import total
 from pytest_cefeval.analysis.summary import summary_of
@@ -151,7 +152,7 @@ def _what_would_settle(level: Sequence[Standing], board: Leaderboard) -> list[st
 
 def _thrift(board: Leaderboard) -> list[str]:
     thrifty, leader = board.thrifty, board.standings[0]
-    if thrifty is None:
+    if thrifty is None or not any(map(is_measured, thrifty.records)):
         return []
     cost = f"{figures.money(thrifty.cost)} a run"
     if thrifty.difference is None:
@@ -171,12 +172,14 @@ def grid_table(board: Leaderboard, most: int) -> Table:
     grid = board.grid() if len(standings) > 1 else []
     inputs = [tables.input_if_unnamed(board.cases, each.unit) for each in grid[:most]]
     texts = [board.unit, "input"] if any(inputs) else [board.unit]
+    unmeasured = {id(each): _unmeasured_units(each) for each in standings}
     rows = []
     for (unit, scores), given in zip(grid, inputs, strict=False):
         cells = [name_cell(unit, {board.unit: unit}), Cell(given)][: len(texts)]
         for each, score in zip(standings, scores, strict=False):
             runs = _own_runs(each) | {board.unit: unit}
-            cells.append(BLANK if score is None else _grid_cell(score, board.numeric, runs))
+            ended = unmeasured[id(each)].get(unit)
+            cells.append(BLANK if score is None else _grid_cell(score, board.numeric, ended, runs))
         rows.append(cells)
     disputed = sum(each.spread > 0 for each in grid)
     note = tables.notes(
@@ -220,7 +223,15 @@ def breakdown_tables(experiments: Sequence[Results], board: Leaderboard, most: i
     ]
 
 
-def _grid_cell(score: float, numeric: bool, runs: Selection) -> Cell:
+def _unmeasured_units(standing: Standing) -> dict[str, State]:
+    """The cases or fixtures that got no answer to score, each with how its last run ended."""
+    measured = {unit_of(run) for run in standing.records if is_measured(run)}
+    return {unit_of(run): state(run) for run in standing.records if unit_of(run) not in measured}
+
+
+def _grid_cell(score: float, numeric: bool, ended: State | None, runs: Selection) -> Cell:
+    if ended:
+        return Cell(ended, "warn" if ended == "fault" else "bad", runs=runs)
     if numeric:
         return Cell(figures.score(score, True), runs=runs)
     if score in (0, 1):
@@ -229,17 +240,8 @@ def _grid_cell(score: float, numeric: bool, runs: Selection) -> Cell:
 
 
 def leaderboard_alerts(experiments: Sequence[Results]) -> list[Line]:
-    """The rivals' alerts: once if all share one, and with what stopping early saved in all."""
-    owners: dict[Line, list[str]] = {}
-    for each in experiments:
-        for line in wording.alerts(each, with_saving=False):
-            owners.setdefault(line, []).append(each.meta.id)
-    lines = [
-        line
-        if len(ids) == len(experiments)
-        else line._replace(text=f"{some_of(ids, 3)}: {line.text}")
-        for line, ids in owners.items()
-    ]
+    """The rivals' alerts, then what was paid and what stopping early saved, in all."""
+    lines = wording.alerts_of_several(experiments, with_saving=False)
     summaries = [summary_of(each) for each in experiments]
     if (paid := total(each.paid_cost for each in summaries)) is not None:
         runs = counted(sum(each.runs for each in summaries), "run")

@@ -21,15 +21,17 @@ _MOST_NAMES = 15
 _STEP_SUMMARY_BYTES = 2**20
 
 
-def render_markdown(results: Results, comparison: Comparison | None) -> bytes:
-    """One experiment, and its verdict against the baseline."""
+def render_markdown(
+    results: Results, comparison: Comparison | None, earlier: Sequence[Results] = ()
+) -> bytes:
+    """One experiment, and its verdict against the baseline, or its trend since `earlier`."""
     meta, summary = results.meta, summary_of(results)
     listed = facts(meta, summary)
     title = f"{listed[0].label} {listed[0].value}"
     if comparison:
         title = f"{wording.verdict_title(comparison).text.lower()}, {title}"
     blocks = [f"## {_text(wording.what_ran(meta))}: {_text(title)}"]
-    warnings = wording.alerts(results)
+    warnings = wording.history_alerts([*earlier, results])
     if comparison:
         blocks.append(_text(" ".join(wording.verdict_sentences(comparison))))
         warnings += wording.comparison_warnings(comparison)

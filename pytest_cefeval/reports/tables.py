@@ -162,7 +162,9 @@ def _field_row(name: str, field: FieldSummary) -> list[Cell]:
         count_cell(field.not_applicable, None, {"unjudged": name})
         if field.not_applicable
         else BLANK,
-        *score_cells(field.mean, field.interval, True),
+        *score_cells(
+            field.mean, field.interval, True, None if field.mean is None else {"scored": name}
+        ),
         *(figures.score(each, True) for each in macro),
     )
 
@@ -176,7 +178,8 @@ def shaded_cell(score: float | None, numeric: bool, runs: Selection) -> Cell:
 
 def fields_side_by_side(summaries: Mapping[str, Summary], most: int) -> Table:
     """Each score's mean, or else its pass rate, and then the users' metrics, by experiment id."""
-    names = list(dict.fromkeys(name for each in summaries.values() for name in each.fields))
+    fields = (pair for each in summaries.values() for pair in each.fields.items())
+    names = list({name: None for name, it in fields if (it.rate, it.mean) != (None, None)})
     metrics = dict.fromkeys(name for each in summaries.values() for name in each.metrics)
 
     def cell(experiment: str, name: str) -> Cell:
@@ -215,7 +218,7 @@ def _tags_table(meta: Experiment, summary: Summary, most: int) -> Table:
         rows.append(
             row(
                 name_cell(name, {"tag": name}),
-                f"{tag.cases:,}",
+                count_cell(tag.cases, None, {"tag": name}),
                 *([BLANK] * 3 if tag.rate is None or leading != "accuracy" else verdicts),
                 *(figures.score(tag.means.get(key), True) for key in keys),
             )

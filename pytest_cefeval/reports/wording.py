@@ -139,6 +139,25 @@ def alerts(results: Results, with_saving: bool = True) -> list[Line]:
     return lines
 
 
+def alerts_of_several(experiments: Sequence[Results], with_saving: bool = True) -> list[Line]:
+    """Each alert once, after the ids of those that have it unless all do."""
+    owners: dict[Line, list[str]] = {}
+    for each in experiments:
+        for line in alerts(each, with_saving):
+            owners.setdefault(line, []).append(each.meta.id)
+    return [
+        line
+        if len(ids) == len(experiments)
+        else line._replace(text=f"{some_of(ids, 3)}: {line.text}")
+        for line, ids in owners.items()
+    ]
+
+
+def history_alerts(series: Sequence[Results]) -> list[Line]:
+    """Of a trend, everyone's. Of a pair the candidate's, since the verdict warns of the other."""
+    return alerts_of_several(series if len(series) > 2 else series[-1:])
+
+
 def caveats(meta: Experiment) -> list[str]:
     """The alerts in a word or two each, for a list of experiments."""
     summary = meta.summary or Summary()
@@ -170,21 +189,25 @@ def verdict_title(comparison: Comparison) -> Line:
     return Line(_TITLES[comparison.verdict], VERDICT_TONES.get(comparison.verdict, "warn"))
 
 
-def verdict_sentences(comparison: Comparison) -> list[str]:
-    """What changed, then how sure that is."""
-    tested = comparison.tested
-    if not tested:
-        return ["No case was scored with the same content on both sides, so nothing was compared."]
-    unit = "case" if comparison.fixtures is None else "fixture"
-    # First what decided the verdict, and of several the headline.
-    tested.sort(
+def deciding_first(comparison: Comparison) -> list[tuple[str, Difference]]:
+    """The tested scores: first what decided the verdict, and of several the headline."""
+    return sorted(
+        comparison.tested,
         key=lambda each: (
             each[1].verdict != comparison.verdict,
             not each[1].hangs_on_faults,
             not each[1].changed,
             each[0] != comparison.measure,
-        )
+        ),
     )
+
+
+def verdict_sentences(comparison: Comparison) -> list[str]:
+    """What changed, then how sure that is."""
+    tested = deciding_first(comparison)
+    if not tested:
+        return ["No case was scored with the same content on both sides, so nothing was compared."]
+    unit = "case" if comparison.fixtures is None else "fixture"
     worth_saying = [
         (name, each)
         for name, each in tested[1:]
@@ -396,5 +419,6 @@ def _costs(summary: Summary, is_suite: bool) -> list[Fact]:
         listed.append(Fact("superseded", no_cost if cost is None else figures.money(cost), detail))
     paid = figures.money(summary.paid_cost)
     if summary.paid_cost is not None and paid != figures.money(summary.total_cost):
-        listed.append(Fact("paid", paid, "all that this experiment really spent"))
+        known = "is known to have" if summary.runs_without_cost else "really"
+        listed.append(Fact("paid", paid, f"all that this experiment {known} spent"))
     return listed

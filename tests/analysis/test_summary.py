@@ -3,8 +3,9 @@ import random
 import pytest
 
 from pytest_cefeval.analysis.summary import summarize
+from pytest_cefeval.cases import Case
 from pytest_cefeval.scoring.score import LIMIT_SCORER, Score
-from tests.support.results import cell, experiment, field, run, verdicts
+from tests.support.results import cell, experiment, field, run, scored, verdicts
 
 
 def test_the_stored_keys():
@@ -98,3 +99,10 @@ def test_a_crashed_cell_and_a_fault_are_both_zero():
         ]
     )
     assert (results.meta.summary.composite, results.meta.summary.faults) == (0.25, 1)
+
+
+def test_a_spreadsheets_booleans_are_labels_however_they_are_spelled():
+    forms = [["TRUE", "true", True], ["FALSE", "false", False]]
+    cases = [Case(f"c{at}", at, {"urgent": {"$oneOf": forms[at % 2]}}) for at in range(4)]
+    urgent = scored(cases, lambda case: {"urgent": "TRUE"}).meta.summary.fields["urgent"]
+    assert (urgent.macro_precision, urgent.macro_recall) == (0.25, 0.5)

@@ -21,6 +21,7 @@ from pytest_cefeval.reports.leaderboard import (
     leaderboard_title,
 )
 from pytest_cefeval.reports.wording import Fact, Line, Tone
+from pytest_cefeval.results.keys import base_id
 from pytest_cefeval.results.records import Experiment, Results
 from pytest_cefeval.results.summary import Summary
 from pytest_cefeval.text import one_line
@@ -110,7 +111,7 @@ def history(series: Sequence[Results], comparison: Comparison) -> Page:
     page = summary_page(metas[-1])
     page.kind, page.name = "comparison report", f"{last.meta.id} against {first.meta.id}"
     page.runs = RunList([Shown(each, each.meta.id, each is last, each is first) for each in series])
-    page.alerts = wording.alerts(last)
+    page.alerts = wording.history_alerts(series)
     page.cards = []
     _add_comparison(page, page.runs, first, last, comparison)
     page.cards[:0] = charts.over_time(metas, lambda meta: "", numbered=True)
@@ -131,13 +132,14 @@ def rivals(experiments: Sequence[Results], board: Leaderboard) -> Page:
         )
         for each in experiments
     ]
-    ids = some_of((each.meta.id for each in experiments), 3)
+    runs_of = {base_id(each.meta) for each in experiments}
+    ids = runs_of.pop() if len(runs_of) == 1 else some_of((it.meta.id for it in experiments), 3)
     title = "No one was scored" if not leader or leader.score is None else f"{leader.name} leads"
     return Page(
         kind="leaderboard",
         title=leaderboard_title(experiments, board),
         name=ids,
-        about={"experiments": ids, "started": started(first)},
+        about={"experiment": ids, "started": started(first)},
         verdict=_verdict(None, one_line(title), leaderboard_sentences(board)),
         alerts=leaderboard_alerts(experiments),
         cards=_leaderboard_cards(experiments, board),
@@ -219,13 +221,13 @@ def _add_comparison(
     page.verdict = _verdict(
         title.tone, title.text, wording.verdict_sentences(comparison), moved=moved
     )
-    if comparison.delta is not None and comparison.delta_interval:
-        reach = charts.round_up(max(map(abs, comparison.delta_interval))) or 0.01
-        axis = charts.linear_axis(
-            -reach, reach, lambda delta: figures.difference(delta, comparison.numeric)
-        )
-        caption = "Change" if comparison.numeric else "Change in points"
-        gauge = _gauge(axis, comparison.delta, comparison.delta_interval, caption)
+    if tested := wording.deciding_first(comparison):
+        name, change = tested[0]
+        numeric = change is not comparison.accuracy
+        reach = charts.round_up(max(map(abs, change.interval))) or 0.01
+        axis = charts.linear_axis(-reach, reach, lambda delta: figures.difference(delta, numeric))
+        caption = f"Change in {one_line(name, 60)}{'' if numeric else ', in points,'}"
+        gauge = _gauge(axis, change.delta, change.interval, caption)
         page.verdict["gauge"] = gauge | {"aboutZero": True}
     versions = {"baseline": baseline.meta.id, "baseline version": baseline.meta.workflow_version}
     page.about = {"experiment": results.meta.id, **versions} | page.about

@@ -28,9 +28,9 @@ function stepView({ title, usage, error, messages }, index) {
     error && element("pre.bad", error));
 }
 
-function conversationView(title, steps) {
-  return steps.length > 0 && element("section.conversation",
-    element("h3", title), element("ol", steps.map(stepView)));
+function conversationView(title, steps, open) {
+  return steps.length > 0 && element("details.conversation", { open },
+    element("summary", element("h3", title)), element("ol", steps.map(stepView)));
 }
 
 function diffStyle(text) {
@@ -51,7 +51,7 @@ function traceView({ steps, scoringSteps, traceback, files, problems }) {
     problems.map((problem) => element("p.alert.warn", problem)),
     traceback && pane("Traceback", element("pre", traceback)),
     files.map(fileView),
-    conversationView("Conversation", steps),
+    conversationView("Conversation", steps, "open"),
     conversationView("Calls by the judge and scorers", scoringSteps),
     !steps.length && note("No model call is recorded for this run."),
   ];

@@ -3,6 +3,10 @@
 const isObject = (value) => value?.constructor === Object;
 const inline = (value) => JSON.stringify(value) ?? "";
 
+const rounded = (value) => (
+  typeof value === "number" && Math.abs(value) < 1000 ? String(+value.toPrecision(4)) : inline(value)
+);
+
 function pretty(value) {
   if (typeof value === "string") return value;
   return inline(value).length <= 48 ? inline(value) : JSON.stringify(value, null, 2);
@@ -38,7 +42,7 @@ function scoreView({ name, verdict, value, expected, actual, reason }) {
     verdict ? badge(verdict) : element("span.badge.unscored", value === null ? "n/a" : "value"),
     element("div",
       element("b", name),
-      value !== null && element("span.value", inline(value)),
+      value !== null && element("span.value", { title: value }, rounded(value)),
       compared && element("p", "expected ", element("code", inline(expected)),
         ", got ", element("code", inline(actual))),
       reason && element("p.reason", reason)));
