@@ -139,6 +139,7 @@ def upload(invocation: Invocation) -> None:
 @click.option("--dataset", metavar="PATH", help="Today's cases, if not in the datasets folder.")
 @mapping_options
 @click.option("--rejudge", is_flag=True, help="Ask the judge again about unchanged rubrics too.")
+@click.option("--no-judge", is_flag=True, help="Score without grading rubrics.")
 @click.option("--concurrency", type=int, metavar="N", help="Runs scored at once.")
 @click.option("--experiment", metavar="ID", help="Create or resume this experiment.")
 def rescore(
@@ -149,6 +150,7 @@ def rescore(
     dataset: str | None,
     mapping: dict[str, Any],
     rejudge: bool,
+    no_judge: bool,
     concurrency: int | None,
     experiment: str | None,
 ) -> None:
@@ -165,12 +167,19 @@ def rescore(
         datasets_folder=folder,
         concurrency=concurrency,
         experiment_id=experiment,
+        no_judge=no_judge,
         **mapping,
     )
     report = invocation.progress("rescoring")
     with invocation.running_project_code():
         planner, eval = plan_rescore(
-            invocation.project, invocation.opened, source_id, options, dataset, rejudge=rejudge
+            invocation.project,
+            invocation.opened,
+            source_id,
+            options,
+            dataset,
+            rejudge=rejudge,
+            tasks=invocation.tasks,
         )
         for warning in eval.warnings:
             invocation.warn(warning)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from pytest_cefeval.errors import StoreError
-from pytest_cefeval.store.protocol import checked, is_key
+from pytest_cefeval.store.protocol import EvalStore, checked, is_key
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _FIRST_READ_BYTES = 32 * 1024
@@ -29,7 +29,7 @@ def make_ignored_folder(folder: str | os.PathLike[str]) -> None:
             ignore.write(b"*\n")
 
 
-class FolderStore:
+class FolderStore(EvalStore):
     """A value is written in full under `.tmp/`, then given its name in one step."""
 
     overlap = 1
