@@ -13,6 +13,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
+from pydantic_core import to_json
+
 if TYPE_CHECKING:
     from pytest_cefeval.cases import Case
     from pytest_cefeval.results.records import RunRecord
@@ -292,15 +294,33 @@ def redact_record(record: "RunRecord", case: "Case | None" = None) -> "RunRecord
         for score in record.scores
     ]
     output = redact_json(record.output, public)
+    # Such as a tool call's argument, which the stored trace loses too.
+    has_lost_a_value = any(a.actual != b.actual for a, b in zip(scores, record.scores, strict=True))
     return dataclasses.replace(
         record,
         output=output,
-        redacted=record.redacted or output != record.output,
+        redacted=record.redacted or output != record.output or has_lost_a_value,
         error=record.error and redact(record.error),
         fault=record.fault and redact(record.fault),
         cell=redact_json(record.cell),
         scores=scores,
     )
+
+
+def redact_cases(cases: "Mapping[str, Case]") -> "Mapping[str, Case]":
+    """For reports: without the secrets that are known by value. Made-up keys are test data."""
+    finder = _current_finder()
+
+    def redact_text(text: str) -> str:
+        return _replaced(text, (found for found in finder.by_value(text) if found.sure))
+
+    def redacted(case: "Case") -> "Case":
+        parts = _with_texts(case.to_json(), redact_text)
+        return dataclasses.replace(case, **parts | {"id": case.id})
+
+    if not any(finder.by_value(to_json(list(cases.values())).decode())):
+        return cases
+    return {case_id: redacted(case) for case_id, case in cases.items()}
 
 
 def _all_text(value: Any) -> str:

@@ -8,7 +8,13 @@ from hypothesis import strategies as st
 
 from pytest_cefeval import redaction
 from pytest_cefeval.cases import Case
-from pytest_cefeval.redaction import redact, redact_json, redact_record, register_secret
+from pytest_cefeval.redaction import (
+    redact,
+    redact_cases,
+    redact_json,
+    redact_record,
+    register_secret,
+)
 from pytest_cefeval.results.records import RunMetrics, RunRecord
 from pytest_cefeval.scoring.score import Score
 from pytest_cefeval.text import clip
@@ -137,6 +143,12 @@ def test_a_made_up_key_that_the_case_holds_stays_but_a_real_one_does_not():
     record = RunRecord(case_id="a", status="completed", output={"found": [SHAPED, KEY]})
     case = Case("a", {"log": f"used {SHAPED} and {KEY}"})
     assert redact_record(record, case).output == {"found": [SHAPED, "[redacted]"]}
+
+
+def test_a_case_is_shown_without_a_real_key():
+    cases = {"a": Case("a", [SHAPED, KEY], metadata={"key": KEY}), "b": Case("b", SHAPED)}
+    shown = Case("a", [SHAPED, "[redacted]"], metadata={"key": "[redacted]"})
+    assert redact_cases(cases) == {"a": shown, "b": cases["b"]}
 
 
 _texts = st.lists(st.sampled_from([KEY, SHAPED, '"', "\\", "\n", "é", " ", "…"])).map(" ".join)

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from pytest_cefeval.targets.protocol import TargetError
-from pytest_cefeval.text import MAX_NESTING, MAX_OUTPUT_BYTES
+from pytest_cefeval.text import MAX_NESTING, MAX_OUTPUT_BYTES, clip
 
 # The JSON reader's limit, far past what JavaScript can hold.
 _LARGEST_INTEGER = 10**4000
@@ -33,7 +33,7 @@ def json_output(returned: Any) -> dict[str, Any]:
     try:
         copied = _Copier().copy(returned, 0)
     except _Refused as refused:
-        where = f" at {'.'.join(refused.path[::-1][:10])[:200]}" if refused.path else ""
+        where = f" at {clip('.'.join(refused.path[::-1][:10]), 200)}" if refused.path else ""
         raise TargetError(f"the output is {refused.reason}{where}") from None
     return copied if isinstance(copied, dict) else {"output": copied}
 
