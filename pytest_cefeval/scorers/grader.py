@@ -13,9 +13,9 @@ from pytest_cefeval.names import some_of
 from pytest_cefeval.redaction import REDACTED
 from pytest_cefeval.results.records import RunRecord
 from pytest_cefeval.runner.run import Run
-from pytest_cefeval.scorers.custom import Scorer, load_scorers, run_scorers
+from pytest_cefeval.scorers.custom import Scorer, load_scorers, run_scorers, seen_tool_calls
 from pytest_cefeval.scoring.expectations import is_about_tools
-from pytest_cefeval.scoring.fields import NO_TRACE, score_fields
+from pytest_cefeval.scoring.fields import TOOLS_UNKNOWN, score_fields
 from pytest_cefeval.scoring.result_fields import ResultFields, check_result_compatibility
 from pytest_cefeval.scoring.score import (
     ASSERTION_SCORER,
@@ -136,12 +136,13 @@ class Grader:
 
     def _output_scores(self, case: Case, record: RunRecord, run: Run) -> list[Score]:
         record.fault = None
-        tool_calls = _tool_calls(run) if any(map(is_about_tools, case.expected or ())) else None
+        wants_tools = any(map(is_about_tools, case.expected or ()))
+        tool_calls = seen_tool_calls(run) if wants_tools else None
         scores = score_fields(case.expected, record.output, self.result_fields, tool_calls)
         for score in scores:
-            if score.reason == NO_TRACE:
+            if score.reason == TOOLS_UNKNOWN:
                 score.passed = None
-                record.fault = NO_TRACE
+                record.fault = TOOLS_UNKNOWN
         if self.scorers:
             scores += run_scorers(self.scorers, case, record, run, self.timeout_s)
         if record.redacted:
@@ -168,20 +169,12 @@ class Grader:
         elif record.fault:
             score.reason = "not judged, since the run is a fault already"
         else:
-            judgement = self.judge.ask(case, record.output, run.cancelled)
+            judgement = self.judge.ask(case, record.output, run)
             score.passed = judgement.passed
             score.reason = judgement.reason
-            if judgement.cost is not None:
-                record.metrics.judge_cost = (record.metrics.judge_cost or 0) + judgement.cost
             if score.passed is None:
                 record.fault = score.reason
         return score
-
-
-def _tool_calls(run: Run) -> list[dict[str, Any]] | None:
-    """None if no reply to the target is on record, which does not show that it called no tool."""
-    is_known = any(call.step == "call" and call.output for call in run.trace.calls)
-    return run.trace.tool_calls if is_known else None
 
 
 def _earlier(score: Score, record: RunRecord) -> Score | None:

@@ -6,7 +6,7 @@ from os.path import commonprefix
 from typing import Any
 
 from pytest_cefeval.scoring.expectations import TOOLS_FIELD, is_matcher, problem
-from pytest_cefeval.scoring.fields import NO_TRACE, why_missed
+from pytest_cefeval.scoring.fields import TOOLS_UNKNOWN, why_missed
 from pytest_cefeval.scoring.matching import ABSENT, NOT_EQUAL
 from pytest_cefeval.scoring.score import FIELD_SCORER, LIMIT_SCORER, Score
 from pytest_cefeval.scoring.values import MISSING, equal, lookup
@@ -122,8 +122,8 @@ def _field_lines(key: str, score: Score) -> list[str]:
     expected = preview(score.expected, _VALUE_WIDTH)
     if score.reason == ABSENT:
         return [f"{key}: expected {expected}, but it is {ABSENT}"]
-    if score.reason == NO_TRACE:
-        return [f"{key}: {NO_TRACE}"]
+    if score.reason == TOOLS_UNKNOWN:
+        return [f"{key}: {TOOLS_UNKNOWN}"]
     if score.key == TOOLS_FIELD and isinstance(score.actual, list):
         return _tool_lines(score)
     actual = preview(score.actual, _VALUE_WIDTH)

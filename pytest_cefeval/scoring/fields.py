@@ -11,9 +11,16 @@ from pytest_cefeval.scoring.score import FIELD_SCORER, Score
 from pytest_cefeval.scoring.values import MISSING, is_index, lookup
 from pytest_cefeval.text import preview
 
-__all__ = ["MISSING", "NO_TRACE", "expectation_problems", "lookup", "score_fields", "why_missed"]
+__all__ = [
+    "MISSING",
+    "TOOLS_UNKNOWN",
+    "expectation_problems",
+    "lookup",
+    "score_fields",
+    "why_missed",
+]
 
-NO_TRACE = "no model call of this run is on record, so its tool calls are unknown"
+TOOLS_UNKNOWN = "its tool calls are unknown: the replies of its model calls are not all on record"
 _WILDCARD = (
     "a path cannot have * in it; to look at every element of an array, "
     'use {"$contains": ...} or {"$not": {"$contains": ...}}'
@@ -39,7 +46,7 @@ def score_fields(
         if "*" in key:
             reason: str | None = f"malformed expectation: {_WILDCARD}"
         elif is_traced and tool_calls is None:
-            reason = NO_TRACE
+            reason = TOOLS_UNKNOWN
         elif result_fields is not None and (reason := not_applicable(result_fields, key, wanted)):
             passed = None
         else:

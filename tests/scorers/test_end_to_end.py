@@ -37,7 +37,7 @@ def test_a_judge_that_is_down_fails_the_gate_and_a_resume_only_asks_it_again(san
     script = (reply("bad key", 401), says("Hm."), says('{"reason": "Kind.", "pass": true}'))
     with serving(*script) as server:
         write_project(sandbox, cases=[case], config=judge_table(server))
-        assert "answered HTTP 401" in sandbox.pytest(*arguments).expect(1).out
+        assert "answered HTTP 401" in sandbox.pytest(*arguments).expect(3).out
         summary = sandbox.metas()[0]["summary"]
         assert (summary["passed"], summary["faults"]) == (0, 1)
         assert "holds no verdict" in sandbox.pytest(*arguments).expect(1).out
@@ -129,3 +129,18 @@ def test_tool_calls_come_from_the_trace_also_in_a_rescore(sandbox):
     for source, new in [("latest", "again"), ("again", "once-more")]:
         sandbox.cefeval("rescore", source, "--experiment", new).expect()
         assert sandbox.records(new)["c0.1"]["pass"] is True
+
+
+def test_a_secret_in_a_tool_call_is_not_stored_and_its_loss_changes_no_verdict(sandbox):
+    env = {"SHOP_TOKEN": "made-up-DUMMYdummy1234567890"}
+    function = {"name": "post", "arguments": json.dumps({"text": env["SHOP_TOKEN"]})}
+    message = {"role": "assistant", "tool_calls": [{"type": "function", "function": function}]}
+    expected = {"@tools.0.arguments.text": {"$not": {"$contains": "made-up"}}}
+    with serving(reply({"model": "m", "choices": [{"message": message}]})) as server:
+        case = {"input": f"{server.url}/v1/chat/completions", "expected": expected}
+        write_project(sandbox, AGENT, [case])
+        sandbox.pytest("--cef-dataset=d", "--cef-experiment=e", env=env).expect()
+    sandbox.cefeval("rescore", "e", "--experiment=again", env=env).expect()
+    assert [sandbox.records(each)["c0.1"]["pass"] for each in ("e", "again")] == [False, False]
+    stored = (path for path in (sandbox.root / ".cefeval").rglob("*") if path.is_file())
+    assert [path.name for path in stored if b"DUMMY" in path.read_bytes()] == []

@@ -150,6 +150,20 @@ def test_a_third_parameter_gets_a_copy_of_the_run_unless_it_is_the_scorers_own()
     assert seen == [shown, shown, 0.5]
 
 
+@pytest.mark.parametrize(
+    ("output", "tokens", "passed", "is_fault"),
+    [
+        ({}, None, True, False),
+        ({}, 5, False, True),
+        ({"@tools": [{"name": "rm"}]}, 5, False, False),
+    ],
+)
+def test_a_scorer_is_not_told_that_unseen_calls_used_no_tool(output, tokens, passed, is_fault):
+    grader = Grader(scorers={"no_tools": lambda case, output, run: not run.tool_calls})
+    record = graded(grader, Case("a", 1), output=output, metrics=RunMetrics(tokens=tokens))
+    assert (record.passed, record.fault is not None) == (passed, is_fault)
+
+
 def test_tools_are_judged_by_the_targets_calls_and_with_none_the_run_is_a_fault():
     case = Case("a", {}, {"@tools": {"$not": {"$contains": {"name": "close"}}}})
     for tools, passed in [((), True), (("find", "close"), False)]:

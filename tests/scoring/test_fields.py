@@ -8,7 +8,7 @@ from pytest_cefeval.scoring.expectations import OPERATORS
 from pytest_cefeval.scoring.explain import explain_misses
 from pytest_cefeval.scoring.fields import (
     MISSING,
-    NO_TRACE,
+    TOOLS_UNKNOWN,
     expectation_problems,
     lookup,
     score_fields,
@@ -187,7 +187,7 @@ def test_tool_calls_are_a_field_that_no_result_need_declare():
 def test_unknown_tool_calls_are_not_the_same_as_none(expected):
     assert score_fields(expected, {}, tool_calls=[])[0].passed is True
     [unknown] = score_fields(expected, {})
-    assert (unknown.passed, unknown.reason) == (False, NO_TRACE)
+    assert (unknown.passed, unknown.reason) == (False, TOOLS_UNKNOWN)
 
 
 def test_nesting_is_limited():
