@@ -15,6 +15,7 @@ from pytest_cefeval.commands.setting import Setting
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.results.keys import SCOPE_ROOTS, RunId, prefix_in
 from pytest_cefeval.results.records import Experiment, Results, RunRecord
+from pytest_cefeval.results.repository import read_meta, read_results
 from pytest_cefeval.runner.eval import Eval
 from pytest_cefeval.runner.executor import Gate
 from pytest_cefeval.runner.run import Run
@@ -52,6 +53,21 @@ class EarlyStop(Gate):
                 self._places[eval] = places
                 for run_id in set(eval.run_ids) - self._awaited[prefixes[eval]]:
                     stopper.leave_out(experiment_id, run_id.case_id)
+        self._recorded: set[tuple[str, RunId]] = set()
+        if setting.options.experiment_id is not None:
+            for eval, experiment_id in experiment_ids.items():
+                self._weigh_earlier_runs(eval, experiment_id)
+
+    def _weigh_earlier_runs(self, eval: Eval, experiment_id: str) -> None:
+        """Before any call, so that resuming an experiment that is settled pays for nothing."""
+        store, prefix = self._setting.store, self.prefixes[eval]
+        meta = read_meta(store, eval.scope, experiment_id)
+        for record in read_results(store, meta).runs if meta else ():
+            is_retried = self._setting.options.retry_errors and record.status != "completed"
+            if record.fault is None and not is_retried:
+                run_id = RunId(record.case_id, record.repeat)
+                self._recorded.add((prefix, run_id))
+                self.add(prefix, run_id, record)
 
     def _stopper(self, grid: Mapping[Eval, str]) -> Stopper:
         setting, options = self._setting, self._setting.options
@@ -78,8 +94,9 @@ class EarlyStop(Gate):
             return stopper.decide(experiment_id, run.id.case_id) == "wait"
 
     def reason_to_skip(self, run: Run) -> str | None:
-        """None until its variant is settled."""
-        return self.reason(run.experiment.prefix)
+        """None until its variant is settled, and for a run that only has to be replayed."""
+        prefix = run.experiment.prefix
+        return None if (prefix, run.id) in self._recorded else self.reason(prefix)
 
     def reason(self, prefix: str) -> str | None:
         """Why the rest of that experiment's runs are skipped, if they are."""

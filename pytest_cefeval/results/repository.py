@@ -133,6 +133,11 @@ def find_experiment(
     if len(found) > 1:
         raise InputError(f"{experiment_id} is in each of {', '.join(found)}; name the workflow")
     if not found:
+        parts = [
+            meta.id for each in scopes for meta in experiments_named(store, each, experiment_id)
+        ]
+        if parts:
+            raise InputError(f"the run {experiment_id} made {some_of(parts)}; name one of these")
         known = [known_id for each in scopes for known_id in experiment_ids(store, each)]
         raise InputError(f"no experiment {experiment_id!r}{suggestion(experiment_id, known)}")
     return next(iter(found.values()))

@@ -65,7 +65,7 @@ def test_an_edit_refuses_a_resume_until_it_is_allowed(project, name, git):
     if git == "committed":
         commit(project)
     assert f"{name} changed since it began" in project.run(*NAMED).expect(4).err
-    assert (list(project.records()), project.meta().get("mixed")) == (["c00.1"], None)
+    assert (list(project.records()), project.meta()["mixed"]) == (["c00.1"], False)
     out = project.run(*NAMED, "--cef-allow-changes").expect().out
     assert (len(project.records()), project.meta()["mixed"]) == (2, True)
     assert "version" in out
@@ -85,7 +85,7 @@ def test_datasets_docs_settings_and_files_that_the_run_writes_do_not_block_a_res
     project.write("README.md", "Hello again")
     project.configure("concurrency = 2", 'target = "asking:run"')
     project.run(*NAMED).expect()
-    assert (project.meta()["status"], project.meta().get("mixed")) == ("completed", None)
+    assert (project.meta()["status"], project.meta()["mixed"]) == ("completed", False)
 
 
 def test_an_id_or_a_time_that_the_target_makes_up_is_no_change(project):

@@ -42,6 +42,9 @@ def test_kills_from_outside_never_make_a_slow_case_a_miss(evals):
         process = evals.start_run(*NAMED)
         evals.wait_for(calls=calls)
         evals.kill(process)
+    # Since it may be what kills the process, this attempt gets to its end without it.
+    assert "resume with" in evals.run(*NAMED).expect().out
+    assert (evals.meta()["summary"]["faults"], len(evals.calls())) == (1, 3)
     evals.release()
     evals.run(*NAMED).expect()
     assert (evals.meta()["summary"]["passed"], len(evals.calls())) == (1, 4)

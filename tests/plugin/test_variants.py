@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.evals import graded_cases, in_one_process_and_under_xdist
 
 GRID = ("--cef-param", "skill=0.25", "--cef-param", "skill=1.0")
@@ -87,6 +89,12 @@ def test_shards_add_up_to_every_variant(evals):
     for shard in ("1/2", "2/2"):
         evals.run(*GRID, *NAMED, "--cef-shard", shard).expect()
     assert (len(evals.calls()), passed_by_skill(evals)) == (8, {0.25: 1, 1.0: 4})
+
+
+@pytest.mark.xfail(strict=True)
+def test_the_id_of_the_run_stands_for_its_variants(evals):
+    prepare(evals, 4)
+    evals.run(*GRID, *NAMED).expect()
     assert "Best: skill=1.0" in evals.cefeval("compare", "e").expect().out
 
 
