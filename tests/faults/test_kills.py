@@ -15,6 +15,8 @@ def undisturbed(tmp_path_factory):
     [
         ("run", "folder", False, 28),
         ("run", "s3", True, 31),
+        ("score", "folder", False, 1),
+        ("score", "s3", True, 2),
         ("cut", "folder", True, 5),
         ("cut", "s3", False, 6),
         ("summary", "folder", True, 9),

@@ -17,6 +17,7 @@ EDITED = range(0, CASES, 2)
 # Phase -> (the writes among which to die, how many of them every process is sure to reach).
 POINTS = {
     "run": [("/runs/", CASES // 2), (r"/meta\.json|/attempts/", 2), (r"/\.tmp/", CASES)],
+    "score": [(r"\.scoring$", CASES // 3), ("/runs/", CASES // 2)],
     "cut": [("/cases/.*/r", len(EDITED)), ("/versions/", 1)],
     "summary": [(r"/(junit\.xml|report\.|results\.csv)", 4)],
     "push": [("/cases/.*/r", len(EDITED)), (r"/versions/|\.versions\.json", 2)],
@@ -60,6 +61,8 @@ def trial(folder, seed, phase, bucket, xdist, undisturbed):
         try:
             if phase == "push":
                 return _push_trial(project, killer, undisturbed)
+            if phase == "score":
+                project.add_slow_scorer()
             # Only the default store takes edits by itself, as a second version.
             edits = phase == "cut" and not bucket and chance.random() < 0.5
             if edits:
@@ -76,13 +79,15 @@ def trial(folder, seed, phase, bucket, xdist, undisturbed):
 def _run_trial(project, run, killer, undisturbed):
     killed = _was_killed(project, project.pytest(*run, env=killer))
     _check_nothing_torn(project)
-    recorded, paid = project.runs(), project.calls()
+    recorded, paid, scored = project.runs(), project.calls(), project.scored()
+    assert scored <= recorded.keys(), "scoring began before the output was stored"
+    finished = {name: data for name, data in recorded.items() if not json.loads(data).get("fault")}
     assert len(paid.keys() - recorded.keys()) <= CONCURRENCY, "more calls lost than were in flight"
 
     project.pytest(*run).expect()
     _check_finished(project, undisturbed)
     calls, runs = project.calls(), project.runs()
-    assert {name: runs[name] for name in recorded} == recorded, "a record changed"
+    assert {name: runs[name] for name in finished} == finished, "a record changed"
     assert all(calls[name] == 1 for name in recorded), "a recorded run was called again"
     assert max(calls.values()) <= 2, "the resume called a run twice"
     contexts = [context for _, context, _ in project.call_log()]
@@ -151,4 +156,5 @@ def _check_dataset(project, edited):
 
 
 def _untimed(summary):
+    summary["fields"].pop("slow", None)
     return {key: value for key, value in summary.items() if not key.startswith("latency")}

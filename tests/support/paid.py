@@ -38,6 +38,13 @@ def run(input, context):
     if number % 11 == 10:
         raise ValueError("the target's own error")
     return Outcome({"double": 2 * number + (number % 5 == 4)}, tokens=number, cost=0.25)
+
+
+def slow(case, output):
+    with open(os.environ["CALL_LOG"] + ".scoring", "a") as log:
+        log.write(f"{case.id}.1\\n")
+    time.sleep(0.01)
+    return True
 """
 
 
@@ -60,6 +67,14 @@ class PaidProject(Sandbox):
         case = {"id": f"c{number:03}", "input": {"number": number, **more}}
         case["expected"] = {"double": 2 * number}
         self.write(f"datasets/numbers/cases/{case['id']}.json", case)
+
+    def add_slow_scorer(self):
+        self.write("pyproject.toml", CONFIG + 'scorers = ["paid:slow"]\n')
+
+    def scored(self):
+        """The runs on which the slow scorer has begun."""
+        log = Path(f"{self._log}.scoring")
+        return set(log.read_text().split()) if log.exists() else set()
 
     def start_held(self, first_held, *args):
         """Start a run in which the cases from `first_held` on wait for `release`."""
