@@ -1,5 +1,6 @@
 """Every code block of the pages on running, and the links of all pages."""
 
+import inspect
 import re
 
 import pytest
@@ -60,3 +61,17 @@ def test_readme(sandbox):
     *_, compared = run_page(sandbox, "README.md")
     assert "inconclusive" in compared.out.lower()
     assert [meta["status"] for meta in sandbox.metas()] == ["completed"] * 2
+
+
+def test_every_public_name_and_its_methods_have_docstrings():
+    def members(name):
+        value = getattr(pytest_cefeval, name)
+        if inspect.isclass(value):
+            for key, member in vars(value).items():
+                if key[0] != "_" and (inspect.isroutine(member) or isinstance(member, property)):
+                    yield f"{name}.{key}", inspect.getdoc(getattr(value, key))
+        if inspect.isclass(value) or inspect.isfunction(value):
+            # A dataclass with none is given its signature.
+            yield name, value.__doc__ and not value.__doc__.startswith(f"{name}(")
+
+    assert [each for name in pytest_cefeval.__all__ for each, doc in members(name) if not doc] == []
