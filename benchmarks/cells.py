@@ -1,16 +1,20 @@
-"""Our time per suite cell, beyond the agent's own, beside that of a plain script.
+"""Our time per suite cell, with an agent that takes none.
 
-    python benchmarks/cells.py --cells 40 400
+    python benchmarks/cells.py script --cells 40 400       # beside a plain script
+    python benchmarks/cells.py sandbox --cells 150         # with and without the sandbox
+    python benchmarks/cells.py commands --cells 40 400     # by pytest, xdist and cefeval
+    python benchmarks/cells.py repository --cells 20       # repo-tests, on 5,000 commits
 
-Both sides run the same instant agent on the example's git-commit fixtures, one cell at a time, and
-use the same grader. The plain script replays each cell's history with a single `git am` and keeps
-one row of results. It keeps no output, log or diff, and does not look for stray processes.
-Both are timed as whole processes; "each further cell" leaves out what a 3-cell run takes.
+The first three use the example's git-commit fixtures and grader. The plain script replays each
+cell's history with a single `git am` and keeps one row of results. It keeps no output, log or diff,
+and does not look for stray processes. All is timed as whole processes; "each further cell" leaves
+out what the smallest run takes.
 """
 
 import argparse
 import json
 import os
+import random
 import shutil
 import statistics
 import subprocess
@@ -24,6 +28,12 @@ FIXTURES = ["csv-export", "rounding-and-logo", "rename-and-ci"]
 AGENT = ["sh", "-c", "git add -A && git commit -qm 'feat: everything'"]
 WEIGHTS = {"countMatch": 0.5, "groupingScore": 0.5}
 TARGET = 0.5
+COMMANDS = {
+    "pytest": ["-m", "pytest", "-q", "--cef-suite", "bench.toml"],
+    "pytest -n 2": ["-m", "pytest", "-q", "--cef-suite", "bench.toml", "-n", "2"],
+    "cefeval eval": ["-m", "pytest_cefeval", "eval", "--suite", "bench.toml"],
+}
+ROWS = ".cefeval/**/results.jsonl"
 
 
 def plain_script(cells):
@@ -60,11 +70,12 @@ def plain_script(cells):
             print(json.dumps(row), file=results)
 
 
-def make_project(folder, cells):
+def make_project(folder, cells, sandbox=True):
     shutil.copytree(EXAMPLE / "tasks", folder / "tasks")
     (folder / "pyproject.toml").write_text(
         '[tool.cefeval]\ntasks = ["tasks.git_commit:GitCommitTask"]\n'
         f"[tool.cefeval.agents.instant]\ncommand = {json.dumps(AGENT)}\n"
+        f"sandbox = {json.dumps(sandbox)}\n"
     )
     (folder / "bench.toml").write_text(
         'task = "git-commit"\nagent = "instant"\nmodels = ["p/m"]\nthinking = ["low"]\n'
@@ -73,15 +84,11 @@ def make_project(folder, cells):
     )
 
 
-def overhead_s(side, cells):
-    """Seconds beyond the agent's, and the scores, by which the two sides are checked."""
-    command, results = {
-        "ours": (["-m", "pytest", "-q", "--cef-suite", "bench.toml"], ".cefeval/**/results.jsonl"),
-        "plain": ([__file__, "--plain", str(cells)], "plain.jsonl"),
-    }[side]
+def timed(command, cells, make=make_project, results=ROWS, **options):
+    """Seconds and rows, in a new project with a HOME of its own."""
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        make_project(folder, cells)
+        make(folder, cells, **options)
         # Only the plugins that come with ours.
         environment = {
             "PATH": os.environ["PATH"],
@@ -97,35 +104,34 @@ def overhead_s(side, cells):
         [path] = folder.glob(results)
         rows = [json.loads(line) for line in path.read_text().splitlines()]
     assert len(rows) == cells
-    scores = sorted((row["fixture"], round(row["composite"], 6)) for row in rows)
-    return elapsed - sum(row["wallS"] for row in rows), scores
+    assert all(row["composite"] > 0 for row in rows) or make is make_project
+    assert all(row.get("status", "ok") == "ok" for row in rows)
+    return elapsed, rows
 
 
-def measure(cells, rounds):
-    """Medians of alternating runs."""
-    times = {"ours": [], "plain": []}
+def overheads_s(cells, rounds):
+    """Ours and the plain script's seconds beyond the agent's: medians of alternating runs."""
+    ours, plain = [], []
     for _ in range(rounds):
-        (ours, our_scores), (plain, plain_scores) = (overhead_s(side, cells) for side in times)
-        assert our_scores == plain_scores
-        times["ours"].append(ours)
-        times["plain"].append(plain)
-    return [statistics.median(each) for each in times.values()]
+        ours.append(timed(COMMANDS["pytest"], cells))
+        plain.append(timed([__file__, "--plain", str(cells)], cells, results="plain.jsonl"))
+        assert scores(ours[-1][1]) == scores(plain[-1][1])
+    return [
+        statistics.median(took - sum(row["wallS"] for row in rows) for took, rows in side)
+        for side in (ours, plain)
+    ]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--cells", type=int, nargs="+", default=[40], help="rounded up to threes")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--plain", type=int, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.plain:
-        return plain_script(options.plain)
+def scores(rows):
+    return sorted((row["fixture"], round(row["composite"], 6)) for row in rows)
+
+
+def beside_a_script(sizes, rounds):
     fewest = len(FIXTURES)
-    floor = measure(fewest, options.rounds)
+    floor = overheads_s(fewest, rounds)
     print(f"{'cells':>5}  {'ms per cell':18} {'ours':>6} {'plain':>6}  ratio (target {TARGET})")
-    for asked in options.cells:
-        cells = max(2, -(-asked // fewest)) * fewest
-        whole = measure(cells, options.rounds)
+    for cells in sizes:
+        whole = overheads_s(cells, rounds)
         further = [
             (each - least) / (cells - fewest) for each, least in zip(whole, floor, strict=True)
         ]
@@ -136,6 +142,98 @@ def main():
             print(
                 f"{cells:5}  {label:18} {ours * 1000:6.1f} {plain * 1000:6.1f}  {ours / plain:.2f}"
             )
+
+
+def with_and_without_sandbox(sizes, rounds):
+    for cells in sizes:
+        pairs = [
+            [timed(COMMANDS["pytest"], cells, sandbox=is_on)[0] for is_on in (True, False)]
+            for _ in range(rounds)
+        ]
+        on, off = (statistics.median(side) / cells * 1000 for side in zip(*pairs, strict=True))
+        print(f"{cells} cells: {on:.1f} ms each with it, {off:.1f} without: {on - off:+.1f} ms")
+
+
+def by_each_command(sizes, rounds):
+    for cells in sizes:
+        for name, command in COMMANDS.items():
+            took = statistics.median(timed(command, cells)[0] for _ in range(rounds))
+            print(f"{cells:5} cells  {name:13} {took:6.2f} s  {took / cells * 1000:6.1f} ms each")
+
+
+def make_repository(repo, commits=5_000, files=2_000):
+    """Files of 4 kB, three of which change in each commit."""
+    rng, stream = random.Random(0), []
+    words = [rng.randbytes(4).hex() for _ in range(500)]
+    for number in range(commits):
+        stream.append(f"commit refs/heads/main\ncommitter A <a@b> {number} +0000\ndata 1\nx\n")
+        for file in rng.sample(range(files), 3) if number else range(files):
+            text = " ".join(random.Random(file).choices(words, k=450)) + f"\n{number}\n"
+            stream.append(f"M 644 inline d{file // 20}/f{file}\ndata {len(text)}\n{text}")
+    subprocess.run(["git", "init", "-q", "--bare", repo], check=True)
+    git = ["git", "-C", repo]
+    subprocess.run([*git, "fast-import", "--quiet"], input="".join(stream).encode(), check=True)
+    subprocess.run([*git, "repack", "-adfq"], check=True)
+
+
+def make_benchmark(folder, cells, repo, instances):
+    """Its test runner takes no time either."""
+    (folder / "pyproject.toml").write_text(
+        '[tool.cefeval.agents.instant]\ncommand = ["sh", "-c", "echo > d0/f0"]\n'
+    )
+    shared = {
+        "repo": str(repo),
+        "problem_statement": "Empty it.",
+        "FAIL_TO_PASS": ["t"],
+        "test": """[ "$(cat d0/f0)" ] || echo '<testcase name="t"/>' > {junit}""",
+    }
+    lines = (
+        json.dumps({"instance_id": f"i{number}", "base_commit": f"main~{number}", **shared})
+        for number in range(instances)
+    )
+    (folder / "bugs.jsonl").write_text("\n".join(lines))
+    (folder / "bench.toml").write_text(
+        'task = "repo-tests"\ninstances = "bugs.jsonl"\nagent = "instant"\nmodels = ["p/m"]\n'
+        f"reps = {cells // instances}\n"
+    )
+
+
+def on_a_large_repository(sizes, rounds):
+    with tempfile.TemporaryDirectory() as repo:
+        make_repository(repo)
+
+        def median_s(cells, instances):
+            options = {"make": make_benchmark, "repo": repo, "instances": instances}
+            runs = (timed(COMMANDS["pytest"], cells, **options) for _ in range(rounds))
+            return statistics.median(took for took, _ in runs)
+
+        floor = median_s(1, 1)
+        print(f"5,000 commits of 2,000 files. One cell, as a whole process: {floor:.2f} s")
+        for cells in sizes:
+            for label, instances in (("of the same instance", 1), ("of a new instance", cells)):
+                each = (median_s(cells, instances) - floor) / (cells - 1)
+                print(f"{cells:5} cells  each further cell {label}: {each:.2f} s")
+
+
+MEASURES = {
+    "script": beside_a_script,
+    "sandbox": with_and_without_sandbox,
+    "commands": by_each_command,
+    "repository": on_a_large_repository,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("measure", nargs="?", choices=MEASURES, default="script")
+    parser.add_argument("--cells", type=int, nargs="+", default=[40], help="rounded up to threes")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--plain", type=int, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.plain:
+        return plain_script(options.plain)
+    sizes = [max(2, -(-asked // len(FIXTURES))) * len(FIXTURES) for asked in options.cells]
+    MEASURES[options.measure](sizes, options.rounds)
 
 
 if __name__ == "__main__":
