@@ -302,7 +302,7 @@ class Compared:
         if self.comparison is None:
             return closing_summary(self.series[-1], None)
         if self.board is None:
-            return comparison_lines(self.comparison) + [Line(""), *history_alerts(self.series)]
+            return [*comparison_lines(self.comparison), Line(""), *history_alerts(self.series)]
         pair = [Line(""), *comparison_lines(self.comparison)] if self._is_pair else []
         return leaderboard_lines(self.series, self.board) + pair
 
