@@ -43,7 +43,9 @@ def report_calls(label, trials, verdict_of):
 
 def later_verdict(trial):
     verdict = trial.comparison().verdict
-    assert trial.stopper.verdict("new") in (verdict, None), "compare disagrees with the stop"
+    # If the runs in flight at the stop were the last ones, the whole dataset decides instead.
+    if trial.experiments[0].meta.status == "settled":
+        assert trial.stopper.verdict("new") == verdict, "compare disagrees with the stop"
     return verdict
 
 

@@ -34,6 +34,7 @@ from pytest_cefeval.analysis.sequential import SETTLED, Verdict, evidence
 from pytest_cefeval.analysis.statistics import NEGLIGIBLE, Interval, mean, percentile, reported
 from pytest_cefeval.analysis.summary import headline, summary_of
 from pytest_cefeval.errors import InputError
+from pytest_cefeval.names import some_of
 from pytest_cefeval.results.records import Results, RunRecord
 
 
@@ -135,9 +136,10 @@ def compare_results(baseline: Results, candidate: Results) -> Comparison:
     """Pair the two experiments' cases, and test accuracy and every numeric score."""
     require_one_kind([baseline, candidate])
     pairing = pair_cases(baseline, candidate)
-    sheet = Scoresheet.of(evidence(candidate), candidate.cases).shared_with(
-        Scoresheet.of(evidence(baseline), baseline.cases)
+    old_sheet, new_sheet = (
+        Scoresheet.of(evidence(side), side.cases) for side in (baseline, candidate)
     )
+    sheet = new_sheet.shared_with(old_sheet)
     paired: dict[ScoreId, dict[str, Pair]] = defaultdict(dict)
     for case_id, old in pairing.old.items():
         for each, pair in pair_measures(old, pairing.new[case_id], sheet).items():
@@ -150,7 +152,7 @@ def compare_results(baseline: Results, candidate: Results) -> Comparison:
         return difference(pairs, method, sheet.scales.get(each, UNIT_SCALE))
 
     differences = {each: tested(each, paired[each], method) for each in measures}
-    names = score_names(sheet.judged | sheet.scales.keys())
+    names = score_names(sheet.ids)
     leading = sheet.headline(candidate.is_suite)
     cases = paired[leading]
     main = differences.get(leading)
@@ -192,7 +194,7 @@ def compare_results(baseline: Results, candidate: Results) -> Comparison:
         fields=_field_changes(pairing, sheet, names),
         tags=_tag_changes(cases, sheet),
         metrics=_usage_changes(pairing),
-        warnings=_warnings(baseline, candidate),
+        warnings=[*_warnings(baseline, candidate), *_one_sided(old_sheet, new_sheet, sheet)],
     )
 
 
@@ -289,11 +291,17 @@ def _warnings(baseline: Results, candidate: Results) -> list[str]:
         warnings.append(f"{len(baseline.unreadable)} of the baseline's records could not be read")
     if old.mixed:
         warnings.append("the baseline mixes runs of more than one version of the code")
-    if old.no_judge and not new.no_judge:
-        warnings.append("the baseline ran with no judge, so rubrics are not compared")
     if old.settings.get("weights") != new.settings.get("weights"):
         warnings.append("the two suites weigh their metrics differently")
     return warnings
+
+
+def _one_sided(old: Scoresheet, new: Scoresheet, shared: Scoresheet) -> list[str]:
+    return [
+        f"not compared, since only the {side} has it: {some_of(score_names(own).values())}"
+        for side, sheet in (("baseline", old), ("candidate", new))
+        if (own := sheet.ids - shared.ids)
+    ]
 
 
 def compare_series(series: Sequence[Results]) -> Comparison:

@@ -9,6 +9,7 @@ from pytest_cefeval.analysis.statistics import NEGLIGIBLE
 from pytest_cefeval.analysis.summary import Estimate, has_verdicts, headline, summary_of
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.names import counted, some_of, suggestion
+from pytest_cefeval.results.keys import variant_name
 from pytest_cefeval.results.records import Results
 from pytest_cefeval.results.summary import Summary
 from pytest_cefeval.text import one_line
@@ -50,7 +51,8 @@ def gate_failures(
     ]
     if fail_on_regression:
         reasons.append(("fail-on-regression", unfit or _regression(comparison)))
-    name = results.meta.dataset
+    meta = results.meta
+    name = f"{meta.dataset} ({variant_name(meta.params)})" if meta.params else meta.dataset
     return [one_line(f"{gate}: {name}: {why}", 1000) for gate, why in dict.fromkeys(reasons) if why]
 
 

@@ -146,6 +146,11 @@ class Scoresheet:
         sheet.learn(runs)
         return sheet
 
+    @property
+    def ids(self) -> set[ScoreId]:
+        """Those with a verdict, a number or both."""
+        return self.judged | self.scales.keys()
+
     def learn(self, runs: Iterable[RunRecord]) -> None:
         """Take in the scores of more runs."""
         for run in runs:
@@ -158,7 +163,7 @@ class Scoresheet:
 
     def shared_with(self, other: "Scoresheet") -> "Scoresheet":
         """The scores that both have. One that has none, as when every run errored, has no say."""
-        sides = [each for each in (self, other) if each.judged or each.scales] or [self]
+        sides = [each for each in (self, other) if each.ids] or [self]
         first, last = sides[0], sides[-1]
         scales = {
             each: scale.holding(*last.scales[each])
@@ -181,7 +186,7 @@ class Scoresheet:
                 key=key,
                 expected=expected.get(key) if scorer == FIELD_SCORER else None,
             )
-            for scorer, key in sorted(self.judged | self.scales.keys())
+            for scorer, key in sorted(self.ids)
             if scorer != FIELD_SCORER or case is None or key in expected
         ]
 

@@ -72,7 +72,7 @@ def why_not_stoppable(
         name = baseline.meta.id
         runs = evidence(baseline)
         shared = Scoresheet.of((r for r in runs if r.case_id in cases and is_measured(r)), cases)
-        if not (shared.judged or shared.scales):
+        if not shared.ids:
             return f"the baseline {name} scored none of these cases"
         for (_, key), scale in Scoresheet.of(runs, cases).scales.items():
             if scale != UNIT_SCALE:
@@ -167,7 +167,7 @@ class _Race:
         sheet = self._sheet
         sheet.learn(run for own in runs.values() for run in own)
         self._unweighed.append(runs)
-        if self.measure is None and (sheet.judged or sheet.scales):
+        if self.measure is None and sheet.ids:
             self.measure = sheet.headline(is_suite=False)
         if self.measure is None or sheet.scales.get(self.measure, UNIT_SCALE) != UNIT_SCALE:
             return {}

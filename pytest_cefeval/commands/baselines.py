@@ -10,6 +10,7 @@ from pytest_cefeval.datasets.repository import StoredDataset
 from pytest_cefeval.datasets.selection import reopen
 from pytest_cefeval.errors import CefError, InputError, Problems
 from pytest_cefeval.names import suggestion
+from pytest_cefeval.redaction import redact_cases
 from pytest_cefeval.results.keys import base_id, scope_of, variant_name
 from pytest_cefeval.results.records import Experiment, Results
 from pytest_cefeval.results.repository import (
@@ -81,7 +82,7 @@ def cases_of(
 def with_cases(opened: OpenedStore, results: Results, at_hand: Collection[Case] = ()) -> Results:
     """The runs are worth showing even if the cases cannot be read."""
     try:
-        results.cases = cases_of(opened, results.meta, at_hand)
+        results.cases = redact_cases(cases_of(opened, results.meta, at_hand))
     except CefError as error:
         results.unreadable.append(f"the cases of {results.meta.id} cannot be read: {error}")
     return results

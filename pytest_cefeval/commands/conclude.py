@@ -14,6 +14,7 @@ from pytest_cefeval.commands.publish import Published, Ranked, close_experiment,
 from pytest_cefeval.commands.session import Session, Tally, pin_is_spare, release_pin
 from pytest_cefeval.commands.setting import Setting
 from pytest_cefeval.errors import CefError
+from pytest_cefeval.redaction import redact_cases
 from pytest_cefeval.reports.terminal import (
     Line,
     closing_summary,
@@ -103,7 +104,7 @@ def _close(
         if cases is None:
             with_cases(opened, results)
         else:
-            results.cases = cases
+            results.cases = redact_cases(cases)
         try:
             return find_baseline(opened, results.meta, options.baselines, results.cases.values())
         except CefError as error:

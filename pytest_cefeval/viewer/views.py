@@ -12,6 +12,7 @@ from pytest_cefeval.commands.baselines import baseline_ids, cases_of
 from pytest_cefeval.commands.publish import count_runs
 from pytest_cefeval.errors import CefError, InputError
 from pytest_cefeval.names import counted
+from pytest_cefeval.redaction import redact_cases
 from pytest_cefeval.reports import tables
 from pytest_cefeval.reports.html import charts, model
 from pytest_cefeval.reports.html.details import run_detail
@@ -180,7 +181,7 @@ class Views:
                 with contextlib.suppress(CefError):
                     contents[content] = held.cases if held else cases_of(self._opened, each.meta)
             if case := contents.get(content, {}).get(case_id):
-                each.cases = {case_id: case}
+                each.cases = redact_cases({case_id: case})
         return series
 
     def _whole(self, meta: Experiment, run_id: RunId) -> RunRecord | None:

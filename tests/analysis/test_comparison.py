@@ -5,7 +5,7 @@ from pytest_cefeval.analysis.gates import gate_failures
 from pytest_cefeval.cases import Case
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.scoring.score import LIMIT_SCORER, Score
-from tests.support.results import cell, experiment, field, run, verdicts
+from tests.support.results import cell, experiment, field, number, run, verdicts
 
 
 def compare(before, after, **meta):
@@ -171,3 +171,11 @@ def test_a_gate_with_nothing_to_judge_fails_and_says_why():
     assert "could not be read" in gates(damaged, under=0)
     faulty = experiment([cell("a", "a/m", 1), cell("b", "a/m", 0, status="failed", fault="x")])
     assert "fault" in gates(faulty, under=0.5)
+
+
+def test_a_score_that_one_side_lacks_is_named():
+    before = experiment([run("a", True, number("tone", 0.9))], "old")
+    after = experiment([run("a", True)], "new")
+    assert compare_results(before, after).warnings == [
+        "not compared, since only the baseline has it: tone"
+    ]

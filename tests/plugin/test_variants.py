@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from tests.support.evals import graded_cases, in_one_process_and_under_xdist
 
 GRID = ("--cef-param", "skill=0.25", "--cef-param", "skill=1.0")
@@ -91,7 +89,6 @@ def test_shards_add_up_to_every_variant(evals):
     assert (len(evals.calls()), passed_by_skill(evals)) == (8, {0.25: 1, 1.0: 4})
 
 
-@pytest.mark.xfail(strict=True)
 def test_the_id_of_the_run_stands_for_its_variants(evals):
     prepare(evals, 4)
     evals.run(*GRID, *NAMED).expect()

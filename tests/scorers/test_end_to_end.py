@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.http_server import reply, serving
 
 APP = """
@@ -144,3 +146,21 @@ def test_a_secret_in_a_tool_call_is_not_stored_and_its_loss_changes_no_verdict(s
     assert [sandbox.records(each)["c0.1"]["pass"] for each in ("e", "again")] == [False, False]
     stored = (path for path in (sandbox.root / ".cefeval").rglob("*") if path.is_file())
     assert [path.name for path in stored if b"DUMMY" in path.read_bytes()] == []
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_a_key_in_a_case_reaches_no_report(sandbox, workers):
+    key = "made-up-DUMMYdummy1234567890"
+    cases = [{"input": f"my key is {key}", "expected": {"output": "no"}}]
+    write_project(sandbox, "def run(input):\n    return 'yes'", cases)
+    env = {"GEMINI_API_KEY": key, "GITHUB_STEP_SUMMARY": "step.md"}
+    arguments = ("--cef-dataset=d", "--cef-experiment=e", "--junitxml=junit.xml", "-vv")
+    ran = sandbox.pytest(*arguments, "-n", workers, env=env).expect()
+    sandbox.cefeval("export", "e", "-o", "export.json", env=env).expect()
+    published = [
+        *sandbox.root.glob(".cefeval/**/experiments/**/*.*"),
+        *sandbox.root.glob("[!.]*.*"),
+    ]
+    assert [path.name for path in published if b"DUMMY" in path.read_bytes()] == []
+    assert "DUMMY" not in ran.text
+    assert "my key is [redacted" in (sandbox.root / "export.json").read_text()
