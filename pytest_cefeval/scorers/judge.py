@@ -3,7 +3,6 @@
 import functools
 import json
 import re
-import sys
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from pytest_cefeval.cases import Case
@@ -58,7 +57,6 @@ class Judgement(NamedTuple):
 
     passed: bool | None
     reason: str | None
-    cost: float | None = None
 
 
 class Judge:
@@ -86,10 +84,8 @@ class Judge:
 
         return Poster(self._endpoint)
 
-    def ask(self, case: Case, output: Any, run: Any) -> Judgement:
+    def ask(self, case: Case, output: Any, run: Run) -> Judgement:
         """A judge that fails, in any way, gives no verdict."""
-        if not isinstance(run, Run):
-            run = sys._getframe(1).f_locals["run"]
         if self.problems:
             return _failed(self.problems[0])
         material = {"input": case.input, "output": output, **reference_of(case)}
