@@ -15,8 +15,10 @@ from pytest_cefeval.commands.dataset_eval import DatasetEval
 from pytest_cefeval.errors import describe_exception
 from pytest_cefeval.plugin.nodes import SPEC, RunSpec
 from pytest_cefeval.results.records import RunMetrics, RunRecord
+from pytest_cefeval.results.traces import Trace, known_tool_calls
 from pytest_cefeval.runner.run import CutShort, Run
 from pytest_cefeval.runner.timeouts import TimedOut
+from pytest_cefeval.scoring.fields import TOOLS_UNKNOWN
 from pytest_cefeval.scoring.score import Score
 from pytest_cefeval.targets.outputs import json_output
 from pytest_cefeval.targets.protocol import (
@@ -32,6 +34,8 @@ from pytest_cefeval.targets.protocol import (
 NO_VERDICT = (pytest.skip.Exception, pytest.xfail.Exception, pytest.exit.Exception)
 # Waits for an item's run, and gives its whole record.
 WHOLE_RECORD = pytest.StashKey[Callable[[pytest.Item], RunRecord]]()
+# The same, for its trace.
+STORED_TRACE = pytest.StashKey[Callable[[pytest.Item], Trace]]()
 
 
 class _CaseFixture:
@@ -104,6 +108,18 @@ class CefRun(_CaseFixture):
         """Its duration, tokens, steps and cost."""
         return self.record.metrics
 
+    @cached_property
+    def trace(self) -> Trace:
+        """The model calls that it was seen to make."""
+        return self._item.config.stash[STORED_TRACE](self._item)
+
+    @property
+    def tool_calls(self) -> list[dict[str, Any]]:
+        """The `name` and `arguments` of each tool call. Raises `Unavailable` if unknown."""
+        if (calls := known_tool_calls(self.record, self.trace)) is None:
+            raise Unavailable(TOOLS_UNKNOWN)
+        return calls
+
 
 class CefCase(_CaseFixture):
     """A case for the test's body to run. `context` is what a target function would be given."""
@@ -120,7 +136,7 @@ class CefCase(_CaseFixture):
         outcome = as_outcome(output)
         if self._run:
             if outcome.duration_ms is None:
-                outcome = replace(outcome, duration_ms=self._run.deadline.elapsed_ms)
+                outcome = replace(outcome, duration_ms=self._run.latency_ms)
             if asyncio := sys.modules.get("asyncio"):
                 with contextlib.suppress(RuntimeError):
                     self._run.loop = asyncio.get_running_loop()

@@ -5,7 +5,10 @@ from typing import Any, Literal
 
 from pytest_cefeval.redaction import redact, redact_json
 from pytest_cefeval.results.keys import RunId
+from pytest_cefeval.results.records import RunRecord
 from pytest_cefeval.results.summary import Stored
+from pytest_cefeval.scoring.expectations import TOOLS_FIELD
+from pytest_cefeval.scoring.values import lookup
 
 
 class Part(Stored):
@@ -89,6 +92,21 @@ class Trace(Stored):
         replies = (message for call in self.calls if call.step == "call" for message in call.output)
         parts = (part for message in replies for part in message.parts if part.type == "tool_call")
         return [{"name": part.name, "arguments": part.arguments} for part in parts]
+
+
+def seen_tool_calls(trace: Trace) -> list[dict[str, Any]] | None:
+    """None if no reply to the target is on record, which does not show that it called no tool."""
+    is_known = any(call.step == "call" and call.output for call in trace.calls)
+    return trace.tool_calls if is_known else None
+
+
+def known_tool_calls(record: RunRecord, trace: Trace) -> list[dict[str, Any]] | None:
+    """As the field `@tools`, except that a run with no sign of using a model called no tool."""
+    if isinstance(own := lookup(record.output, TOOLS_FIELD), list):
+        return own
+    metrics = record.metrics
+    has_used_a_model = metrics.steps or metrics.tokens or metrics.cost or metrics.stray_calls
+    return seen_tool_calls(trace) if has_used_a_model or trace.tool_calls else []
 
 
 def trace_key(prefix: str, run_id: RunId) -> str:
