@@ -8,6 +8,8 @@ import pytest
 import pytest_cefeval
 from pytest_cefeval.flags import FLAGS
 from tests.support.docs import run_page
+from tests.support.http_server import serving
+from tests.support.provider import chat
 from tests.support.tools import REPO
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
@@ -57,10 +59,54 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_readme(sandbox):
+def sorts_tickets(request):
+    """A model that is wordy about two of the teams, unless it is asked not to be."""
+    said = [message["content"].lower() for message in request.json["messages"]]
+    signs = {"billing": "charge|refund|invoice", "shipping": "parcel|deliver", "technical": ""}
+    team = next(team for team, sign in signs.items() if re.search(sign, said[-1]))
+    is_terse = "lower case" in said[0] or team == "technical"
+    return chat(request.json, text=team if is_terse else f"{team.title()} team")
+
+
+@pytest.fixture
+def model(sandbox):
+    with serving(sorts_tickets) as server:
+        sandbox.env.update(OPENAI_BASE_URL=f"{server.url}/v1", OPENAI_API_KEY="none")
+        yield server
+
+
+def shown_on(page):
+    """The lines of the page's sample outputs, but for those with a time or an id in them."""
+    blocks = re.findall(r"```text\n(.*?)```", (REPO / page).read_text(), re.DOTALL)
+    lines = "".join(blocks).splitlines()
+    return [line for line in lines if not line.endswith((" ms", ": ..."))]
+
+
+def test_readme(sandbox, model):
     *_, compared = run_page(sandbox, "README.md")
     assert "inconclusive" in compared.out.lower()
-    assert [meta["status"] for meta in sandbox.metas()] == ["completed"] * 2
+    assert [meta["summary"]["passed"] for meta in sandbox.metas()] == [2, 2]
+    assert all(meta["summary"]["totalCost"] > 0 for meta in sandbox.metas())
+
+
+def test_tutorial(sandbox, model):
+    ran = run_page(sandbox, "docs/tutorial.md")
+    printed = "".join(each.out for each in ran)
+    shown = shown_on("docs/tutorial.md") + shown_on("README.md")
+    assert [line for line in shown if line not in printed] == []
+    assert "Best: model=gpt-4o-mini" in printed
+    # Five experiments and two variants, and nothing for the resume.
+    assert len(model.requests) == 70
+    sandbox.write("prompt.txt", "Which team?")
+    gate = ("--cef-baseline", "baseline.json", "--cef-fail-on-regression")
+    assert "worse than" in sandbox.pytest("--cef-dataset", "tickets", *gate).expect(1).out
+
+
+def test_variants(sandbox):
+    _, ranked, stopped = run_page(sandbox, "docs/variants.md")
+    *_, best, cheapest = shown_on("docs/variants.md")
+    assert f"{best}\n{cheapest}" in ranked.out
+    assert "Stopped early" in stopped.out
 
 
 def test_every_public_name_and_its_methods_have_docstrings():

@@ -4,7 +4,7 @@ import contextlib
 import json
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from pytest_cefeval.analysis.runs import outcome
 from pytest_cefeval.analysis.summary import summarize, summary_of
 from pytest_cefeval.commands.baselines import find_baseline, load_results
 from pytest_cefeval.commands.publish import Published, leaderboards, render, reported_alone
+from pytest_cefeval.config import DEFAULT_WORKFLOW
 from pytest_cefeval.datasets.api import AnyStore, opened_store
 from pytest_cefeval.datasets.migration import migration_hint
 from pytest_cefeval.errors import CefError, InputError, Problems
@@ -139,9 +140,12 @@ class Finder:
         metas = self.listed()
         if not metas:
             raise InputError(self.why_none())
-        if len(owners := sorted({meta.workflow_id for meta in metas})) > 1:
+        newest = metas[-1]
+        # What ran before the project had a config is no rival to the workflow that it has now.
+        owners = sorted({m.workflow_id for m in metas} - {DEFAULT_WORKFLOW} | {newest.workflow_id})
+        if len(owners) > 1:
             raise InputError(f"{self.dataset} is in each of {', '.join(owners)}; name the workflow")
-        return self.meta(name) if name else metas[-1]
+        return replace(self, owner=newest.workflow_id).meta(name) if name else newest
 
     def baseline(self, results: Results, named: str | None) -> Results | None:
         """The one named; else the one that it was first reported against; else the stored one."""

@@ -1,9 +1,9 @@
 """Runs the code blocks of a docs page, as a reader would.
 
 A block whose first line is a comment that names a file (`# tests/test_x.py`) is written to that
-file; a TOML block is added to the end of it. A ```json block takes its file name from the last
-`code span` before it. `run_page` then runs each line of each ```sh block, in order, and each
-```python block that names no file. ```text and ```console blocks are left alone.
+file; a TOML block is added to the end of it. A ```json, ```csv or ```txt block takes its file
+name from the last `code span` before it. `run_page` runs each line of each ```sh block, in order,
+and each ```python block that names no file. ```text and ```console blocks are left alone.
 """
 
 import re
@@ -24,7 +24,7 @@ def run_page(sandbox, page, *, replace=None, env=None):
     for block in _BLOCK.finditer(text):
         language, code = block.groups()
         named = _FILE_COMMENT.match(code)
-        if language == "json":
+        if language in ("json", "csv", "txt"):
             sandbox.write(re.findall(r"`([^`\n]+)`", text[: block.start()])[-1], code)
         elif named:
             path = sandbox.root / named[1]
