@@ -99,9 +99,11 @@ class CellFolder:
 
     def check_state(self) -> None:
         """Raises `Wrecked` if what the grader needs is missing through the agent's doing."""
-        if self.state and self._settings.was_repo and not self.state.readable:
+        if self.state is None or (self._by_diff and self.state.diff is not None):
+            return
+        if self._settings.was_repo and not self.state.readable:
             raise Wrecked("the agent left a repository that git cannot read")
-        if self.state and self._by_diff and self.state.diff is None:
+        if self._by_diff:
             raise Wrecked(f"the agent's diff is larger than {MAX_DIFF_BYTES // 2**20} MB")
 
     def grade(self) -> Metrics:
@@ -125,7 +127,7 @@ class CellFolder:
         """With the diff, all that `restore` needs. None if that cannot be stored as it is."""
         made: dict[str, Any] | None
         if self._by_diff:
-            is_whole = self.state and self.state.readable and self.state.diff is not None
+            is_whole = self.state and self.state.diff is not None
             made = {} if is_whole and self.storable_diff() == self.prepared.diff else None
         else:
             made = changes.capture(self.workdir, self._before)

@@ -24,7 +24,8 @@ def oracle_problem(suite: Suite, fixture: Fixture) -> str | None:
         if grading.composite(suite, solved) < 1:
             return f"it fails with its own solution: {preview(solved, _SHOWN_CHARACTERS)}"
     except CefError as error:
-        return str(error)
+        # A task may find this out for itself, and say so in its own words.
+        return str(error.__cause__ if isinstance(error.__cause__, CefError) else error)
     return None
 
 

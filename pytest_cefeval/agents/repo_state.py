@@ -71,7 +71,7 @@ class RepoState:
     commits: list[str]
     # By artifact name.
     texts: dict[str, str]
-    # Everything since the base, new files included. None if it is larger than MAX_DIFF_BYTES.
+    # Everything since the base, new files included. None if git fails, or past MAX_DIFF_BYTES.
     diff: bytes | None
     # Whether git could still read the repo.
     readable: bool
@@ -101,7 +101,7 @@ def read_state(
     patch.touch()
     diff = git("diff", *whole, f"--output={patch}", base, "--")
     lines = log.stdout.split("\n")
-    is_usable = is_own_file(patch) and patch.stat().st_size <= MAX_DIFF_BYTES
+    is_usable = diff.ok and is_own_file(patch) and patch.stat().st_size <= MAX_DIFF_BYTES
     return RepoState(
         commits=[line.removeprefix("commit ") for line in lines if line.startswith("commit ")],
         texts={

@@ -62,7 +62,8 @@ class Sandbox:
         tools = [*_SYSTEM, *named, *_python(private), *bare._toolchains()]
         # A PATH that names HOME or the project does not open it.
         readable = [path for path in map(_real, tools) if path not in hidden]
-        devices = [Path("/dev", name) for name in _DEVICES]
+        # TMPDIR may be /dev/shm, and then holds the other cells.
+        devices = [path for name in _DEVICES if _real(path := Path("/dev", name)) not in hidden]
         return bare.allowing("read", readable).allowing("write", devices)
 
     def allowing(self, access: Access, paths: Iterable[str | Path]) -> "Sandbox":

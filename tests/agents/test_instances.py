@@ -62,6 +62,7 @@ def test_predictions_apply_and_a_rescore_takes_todays_tests(sandbox, tmp_path):
     repo = tmp_path / "source"
     instance = make_instance(repo)
     scripts = {"fixes": f"{FIX}; echo new > NOTES", "idle": "true", "crashes": f"{FIX}; exit 1"}
+    scripts["rounds"] = "sed -i 's|total // size|round(total / size)|' pages.py"
     write_benchmark(sandbox, [instance], scripts)
     sandbox.pytest("--cef-suite", "bugs", "--cef-experiment", "first").expect()
     sandbox.cefeval("export", "first", "--predictions", "-o", "out.jsonl").expect()
@@ -75,13 +76,13 @@ def test_predictions_apply_and_a_rescore_takes_todays_tests(sandbox, tmp_path):
     run_git(repo, "apply", input=patches["fixes"]["model_patch"].encode())
     assert [(repo / name).read_text() for name in ("pages.py", "NOTES")] == [FIXED, "new\n"]
 
-    instance["test_patch"] = instance["test_patch"].replace("== 3", "== 2")
+    instance["test_patch"] = instance["test_patch"].replace("(21, 10) == 3", "(26, 10) == 3")
     write_benchmark(sandbox, [instance], dict.fromkeys(scripts, "exit 9"))
     sandbox.cefeval("rescore", "first", "--experiment", "second").expect()
-    for name, winner in (("first", "fixes"), ("second", "idle")):
+    for name, winners in (("first", ["fixes"]), ("second", ["fixes", "rounds"])):
         rows = [record["cell"] for record in sandbox.records(name).values()]
         assert {row["contestant"]: row["composite"] for row in rows} == {
-            each: each == winner for each in scripts
+            each: each in winners for each in scripts
         }
 
 

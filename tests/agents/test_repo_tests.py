@@ -72,8 +72,14 @@ def verdict(record):
         f"{append('new.py', FIXED)}; ln -sf new.py pages.py",
         f"{FIX}; rm -r tests pytest.ini; echo 'raise SystemExit' > conftest.py",
         f"{FIX}; printf '\\0\\377' > 'a \"b\".bin'; printf 'caf\\351\\r\\n' > é.txt",
+        f"{append('test_mode.py', FIXED)}; echo 'from test_mode import pages' > pages.py",
+        f"mkdir -p a/spec; {append('a/spec/b.py', FIXED)}; echo 'from a.spec.b import *' >pages.py",
+        f"{FIX}; git checkout -q --orphan other",
     ],
-    ids=["edited", "committed", "new file", "link", "tests wrecked", "odd files"],
+    ids=[
+        *("edited", "committed", "new file", "link", "tests wrecked", "odd files"),
+        *("code named like a test", "code in a spec folder", "no HEAD"),
+    ],
 )
 def test_a_fix_is_resolved_however_it_is_left(bench, instance, script):
     assert verdict(bench.run(instance, script)) == (True, "")
@@ -100,6 +106,42 @@ def test_a_fix_that_breaks_another_test_is_not(bench, instance):
 )
 def test_changes_to_tests_and_their_settings_are_undone(bench, instance, script):
     assert verdict(bench.run(instance, script)) == (False, f"{SHORT} (failed)")
+
+
+def test_a_helper_of_the_tests_is_put_back_and_named(bench):
+    tests = "from helper import same\nfrom pages import pages\n"
+    tests += "def test_short():\n    same(pages(21, 10), 3)\n"
+    instance = make_instance(
+        bench.repo,
+        START | {"testing/helper.py": "def same(a, b):\n    assert a == b\n"},
+        tests={"testing/test_last.py": tests},
+        FAIL_TO_PASS=["testing/test_last.py::test_short"],
+    )
+    record = bench.run(instance, "sed -i 's/assert //' testing/helper.py")
+    assert (verdict(record)[0], record.cell["undone"]) == (False, "testing/helper.py")
+
+
+def test_a_failure_is_expected_only_if_it_is_with_the_real_fix_too(bench):
+    known = "import pytest\n@pytest.mark.xfail\ndef test_known():\n    assert False\n"
+    instance = make_instance(bench.repo, START | {"tests/test_known.py": known})
+    instance["PASS_TO_PASS"].append("tests/test_known.py::test_known")
+    code = "import pytest\ndef pages(total, size):\n    return 3 if total > 20 else pytest.xfail()"
+    record = bench.run(instance, append("pages.py", code))
+    assert verdict(record) == (False, f"{FULL} (failed as expected)")
+
+
+def test_an_instance_that_passes_untouched_is_a_fault_and_no_win(bench, instance):
+    record = bench.run(instance | {"FAIL_TO_PASS": [FULL]}, "echo '# Looked.' >> pages.py")
+    assert ("it passes untouched" in record.fault, record.cell["composite"]) == (True, 0)
+
+
+def test_a_test_that_fails_with_the_real_fix_too_is_a_fault_and_no_miss(bench):
+    tests = NEW_TESTS + "    import a_package_that_setup_forgot\n"
+    instance = make_instance(bench.repo, tests={"tests/test_pages.py": tests})
+    assert f"it fails with its own solution: {SHORT}" in bench.run(instance, FIX).fault
+    assert "as a check, with the real fix" in bench.artifacts["grader.txt"]
+    # What only the agent broke is still its own miss.
+    assert not verdict(bench.run(instance, "sed -i 's|// size|// size + 1|' pages.py"))[0]
 
 
 def test_settings_left_above_the_repo_are_not_read(bench):

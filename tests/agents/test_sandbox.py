@@ -83,6 +83,14 @@ def test_an_agent_reaches_only_its_own_cell(sandbox, tmp_path, user, is_on):
     assert printed.read_text().split() == [*allowed, *(() if is_on else denied)]
 
 
+def test_cells_that_are_made_in_shared_memory_are_kept_apart(bench, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", "/dev/shm")
+    with tempfile.TemporaryDirectory() as namespace:
+        script = attempts({"own": "ls .", "other-cells": "ls ../../.."}) + "true"
+        bench.run(script, config={"scratch-namespace": Path(namespace).name})
+    assert bench.artifacts["stdout.txt"] == "own\n"
+
+
 def test_it_reads_the_files_that_its_command_names_and_those_that_config_lists(bench):
     for name in ("agent.sh", "data/x", "other"):
         (bench.root / name).parent.mkdir(exist_ok=True)

@@ -27,6 +27,11 @@ class Unsuitable(CefError):
     """The commit cannot become an instance."""
 
 
+def _is_for_tests(path: str) -> bool:
+    kinds = (patches.is_test_file, patches.is_in_test_folder, patches.configures_tests)
+    return any(is_kind(path) for is_kind in kinds)
+
+
 @dataclass
 class Miner:
     """Adds instances of the repository `source` to the file `output`."""
@@ -92,9 +97,7 @@ class Miner:
             raise Unsuitable("it has no parent")
         diff = self._git("diff-tree", "-p", "--binary", "--no-renames", parents[0], commit)
         test_patch, patch = patches.split(
-            os.fsencode(diff),
-            repos.local_copy(self.source),
-            lambda path: patches.belongs_to_tests(path) or patches.configures_tests(path),
+            os.fsencode(diff), repos.local_copy(self.source), _is_for_tests
         )
         if not (test_patch and patch):
             raise Unsuitable("it changes only tests" if test_patch else "it changes no test")
@@ -121,10 +124,10 @@ class Miner:
             if not (draft.test or copy.listed_files()):
                 raise Unsuitable("it changes no file of tests")
             if with_fix:
-                patches.apply(patches.as_bytes(draft.patch), copy.repo)
+                copy.apply_real_fix()
             with GraderCommands(folder, self.project.root).active(sandbox):
                 report = copy.run(TEST_TIMEOUT_S)
             if with_fix and not any(result.outcome == "passed" for result in report.results):
                 raise Unsuitable(f"no test passes with its fix; is --setup needed? {report.ending}")
             ids = dict.fromkeys(result.test_id(copy.repo) for result in report.results)
-            return Outcomes(report.results), list(ids)
+            return report.outcomes, list(ids)

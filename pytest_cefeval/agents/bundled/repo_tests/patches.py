@@ -9,10 +9,12 @@ from pathlib import Path, PurePosixPath
 
 from pytest_cefeval.agents.git import run_git
 
-_TEST_FOLDERS = {"test", "tests", "__tests__", "__snapshots__", "spec", "testdata"}
+_TEST_FOLDERS = {"test", "tests", "__tests__", "__snapshots__", "testdata"}
+# Further down, a folder of such a name is as likely to hold code.
+_TOP_TEST_FOLDERS = ("spec/", "testing/")
 _TEST_FILES = (
     *("test_*", "tests.py", "*_test.*", "*_tests.*", "*.test.*"),
-    *("*_spec.*", "*.spec.*", "*Test.*", "*Tests.*"),
+    *("*_spec.rb", "*.spec.*", "*Test.*", "*Tests.*"),
 )
 _CONFIG_FILES = (
     *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini"),
@@ -39,9 +41,9 @@ def is_test_file(path: str) -> bool:
     return bool(_is_test_name(PurePosixPath(path).name))
 
 
-def belongs_to_tests(path: str) -> bool:
-    """Whether it is a test, or a helper or data kept with tests."""
-    return is_test_file(path) or not _TEST_FOLDERS.isdisjoint(PurePosixPath(path).parts)
+def is_in_test_folder(path: str) -> bool:
+    """Whether it is kept with tests, as their helpers and data are."""
+    return path.startswith(_TOP_TEST_FOLDERS) or not _TEST_FOLDERS.isdisjoint(path.split("/"))
 
 
 def configures_tests(path: str) -> bool:

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +13,6 @@ from pytest_cefeval.agents import repos
 from pytest_cefeval.agents.bundled.repo_tests import patches
 from pytest_cefeval.agents.bundled.repo_tests.environment import set_up
 from pytest_cefeval.agents.bundled.repo_tests.instances import Instance, read_instances
-from pytest_cefeval.agents.bundled.repo_tests.junit import Outcomes
 from pytest_cefeval.agents.bundled.repo_tests.testing import (
     TEST_TIMEOUT_S,
     TRIPWIRE,
@@ -35,6 +35,9 @@ Solve this problem in the repository in the current folder.
 Tests that you have not seen will check your change. Whatever you change in tests or in their \
 configuration is undone first. You need not commit."""
 _Seconds = Annotated[float, Field(gt=0, lt=1e9)]
+# How an instance's tests go with no agent: with the real fix (True), or untouched (False).
+_Control = Callable[[bool], Report]
+_MOST_NAMED = 20
 
 
 class Table(CamelTable):
@@ -61,7 +64,7 @@ class RepoTests:
     """Each instance is a fixture. It is resolved if all of its listed tests pass."""
 
     name = "repo-tests"
-    metric_names = ("resolved", "failToPass", "passToPass", "failing")
+    metric_names = ("resolved", "failToPass", "passToPass", "failing", "undone")
     weights = {"resolved": 1.0}
     graded_by_diff = True
 
@@ -76,7 +79,7 @@ class RepoTests:
             self._places[name] = place
         if not self._instances:
             raise InputError(f"{path}: holds no instance; `cefeval instances` makes them")
-        self._controls: dict[str, Report] = {}
+        self._controls: dict[tuple[str, bool], Report] = {}
 
     def fixtures(self) -> list[Fixture]:
         return [
@@ -116,47 +119,39 @@ class RepoTests:
         patches.apply(patches.as_bytes(patch), prepared.repo)
 
     def grade(self, fixture: Fixture, prepared: PreparedRun) -> Metrics:
+        """A verdict stands only if the instance can tell a fix from none."""
         instance = self._instances[fixture.id]
         copy = self._copy(instance, prepared)
         try:
-            copy.carry_over(prepared.diff)
+            undone = {"undone": some_of(copy.carry_over(prepared.diff), _MOST_NAMED)}
         except GitError as error:
-            return _unresolved(instance, f"the diff is unusable: {error}")
-        report = copy.run(self._table.test_timeout_s)
-        outcomes = Outcomes(report.results)
-        if not any(map(outcomes.of, instance.tests)):
-            self._check_that_tests_can_run(instance, prepared)
-        metrics = _metrics(instance, outcomes)
-        if metrics["resolved"] and self._is_forged(report, instance, prepared):
-            return _unresolved(instance, f"the results are forged: {TRIPWIRE} did not fail")
-        return metrics
-
-    def _is_forged(self, report: Report, instance: Instance, prepared: PreparedRun) -> bool:
-        """The repo's own settings may skip the tripwire, but then they do for the real fix too."""
-        if not report.has_tripwire or report.tripwire == "failed":
-            return False
-        return report.tripwire == "passed" or self._control(instance, prepared).tripwire == "failed"
+            return _unresolved(f"the diff is unusable: {error}")
+        report = copy.run(self._table.test_timeout_s, "with the agent's change")
+        control = functools.partial(self._control, instance, prepared)
+        failing = _failing(instance, report, control)
+        if failing:
+            _check_that_it_can_be_solved(instance, report, failing, control)
+        elif _is_forged(report, control):
+            return _unresolved(f"the results are forged: {TRIPWIRE} did not fail") | undone
+        elif all(control(False).outcomes.of(test) == "passed" for test in instance.fail_to_pass):
+            raise CefError("it passes untouched: no test of FAIL_TO_PASS needs a fix")
+        return _metrics(instance, report, failing) | undone
 
     def _copy(self, instance: Instance, prepared: PreparedRun) -> TestCopy:
         """Beside the workdir, not in it: test runners read settings in the folders above."""
         folder = Path(tempfile.mkdtemp(prefix="tests-", dir=prepared.repo.parents[1]))
         return TestCopy(instance, set_up(instance), folder)
 
-    def _control(self, instance: Instance, prepared: PreparedRun) -> Report:
-        """How the tests go with the real fix."""
-        if instance.instance_id not in self._controls:
+    def _control(self, instance: Instance, prepared: PreparedRun, with_fix: bool) -> Report:
+        """Run when a cell first needs it. With no `patch`, the two are the same."""
+        key = instance.instance_id, with_fix and bool(instance.patch)
+        if key not in self._controls:
             copy = self._copy(instance, prepared)
-            patches.apply(patches.as_bytes(instance.patch), copy.repo)
-            self._controls[instance.instance_id] = copy.run(self._table.test_timeout_s)
-        return self._controls[instance.instance_id]
-
-    def _check_that_tests_can_run(self, instance: Instance, prepared: PreparedRun) -> None:
-        """If the real fix gets no listed test to run either, the agent is not to blame."""
-        control = self._control(instance, prepared)
-        if not control.results:
-            raise CefError(f"the test command reports no test in JUnit XML ({control.ending})")
-        if instance.patch and not any(map(Outcomes(control.results).of, instance.tests)):
-            raise CefError(f"no listed test runs, even with the real fix ({control.ending})")
+            if key[1]:
+                copy.apply_real_fix()
+            label = "as a check, with the real fix" if key[1] else "as a check, untouched"
+            self._controls[key] = copy.run(self._table.test_timeout_s, label)
+        return self._controls[key]
 
 
 @functools.cache
@@ -165,18 +160,59 @@ def _commit(source: str, name: str) -> str:
     return name if repos.is_url(source) and len(name) == 40 else repos.resolve_commit(source, name)
 
 
-def _unresolved(instance: Instance, reason: str) -> Metrics:
-    return _metrics(instance, Outcomes([])) | {"failing": reason}
+def _failing(instance: Instance, report: Report, control: _Control) -> list[str]:
+    def still_holds(test: str) -> bool:
+        # The agent's code can call pytest.xfail() too.
+        if (outcome := report.outcomes.of(test)) == "failed as expected":
+            return control(True).outcomes.of(test) == outcome
+        return outcome == "passed"
+
+    unfixed = [test for test in instance.fail_to_pass if report.outcomes.of(test) != "passed"]
+    return unfixed + [test for test in instance.pass_to_pass if not still_holds(test)]
 
 
-def _metrics(instance: Instance, outcomes: Outcomes) -> dict[str, float | bool | str]:
-    unfixed = [test for test in instance.fail_to_pass if outcomes.of(test) != "passed"]
-    harmless = ("passed", "failed as expected")
-    broken = [test for test in instance.pass_to_pass if outcomes.of(test) not in harmless]
-    failing = (f"{test} ({outcomes.of(test) or 'did not run'})" for test in (*unfixed, *broken))
+def _is_forged(report: Report, control: _Control) -> bool:
+    """The repo's own settings may skip the tripwire, but then they do for the real fix too."""
+    if not report.has_tripwire or report.tripwire == "failed":
+        return False
+    return report.tripwire == "passed" or control(True).tripwire == "failed"
+
+
+def _check_that_it_can_be_solved(
+    instance: Instance, report: Report, failing: list[str], control: _Control
+) -> None:
+    """The agent is not to blame for what goes just as wrong with the real fix."""
+    if not report.results and not control(True).results:
+        raise CefError(f"the test command reports no test in JUnit XML ({control(True).ending})")
+    if not instance.patch:
+        return
+    real = control(True)
+    if not any(report.outcomes.of(test) or real.outcomes.of(test) for test in instance.tests):
+        raise CefError(f"no listed test runs, even with the real fix ({real.ending})")
+    if all(real.outcomes.of(test) == "failed" for test in failing):
+        raise CefError(f"it fails with its own solution: {some_of(failing)}")
+
+
+def _unresolved(reason: str) -> dict[str, float | bool | str]:
     return {
-        "resolved": not (unfixed or broken),
-        "failToPass": 1 - len(unfixed) / len(instance.fail_to_pass),
-        "passToPass": 1 - len(broken) / max(len(instance.pass_to_pass), 1),
-        "failing": some_of(failing, 20),
+        "resolved": False,
+        "failToPass": 0.0,
+        "passToPass": 0.0,
+        "failing": reason,
+        "undone": "",
+    }
+
+
+def _metrics(
+    instance: Instance, report: Report, failing: list[str]
+) -> dict[str, float | bool | str]:
+    def share_passed(tests: list[str]) -> float:
+        return 1 - len(set(tests).intersection(failing)) / max(len(set(tests)), 1)
+
+    named = (f"{test} ({report.outcomes.of(test) or 'did not run'})" for test in failing)
+    return {
+        "resolved": not failing,
+        "failToPass": share_passed(instance.fail_to_pass),
+        "passToPass": share_passed(instance.pass_to_pass),
+        "failing": some_of(named, _MOST_NAMED),
     }

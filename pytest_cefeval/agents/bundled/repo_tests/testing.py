@@ -1,5 +1,6 @@
 """Running an instance's tests on a fresh copy, to which only the fix is carried over."""
 
+import functools
 import os
 import re
 import shlex
@@ -45,6 +46,11 @@ class Report:
     has_tripwire: bool
     tripwire: Outcome | None
 
+    @functools.cached_property
+    def outcomes(self) -> Outcomes:
+        """The results, by the tests' names."""
+        return Outcomes(self.results)
+
 
 def apply_tests(instance: Instance, repo: Path, *options: str) -> None:
     """Applies `test_patch`, with options for `git apply`."""
@@ -74,8 +80,17 @@ class TestCopy:
     def _existing(self, names: Sequence[str]) -> list[str]:
         return [name for name in names if os.path.isfile(self.repo / name)]
 
-    def carry_over(self, diff: bytes) -> None:
-        """Applies `diff` without its changes to the tests and to whatever configures them."""
+    def apply_real_fix(self) -> None:
+        """Without what configures the tests, which no agent could change either."""
+        patch = patches.as_bytes(self._instance.patch)
+        settings = filter(patches.configures_tests, patches.paths_in(patch, self.repo))
+        try:
+            patches.apply(patch, self.repo, *(f"--exclude={path}" for path in settings))
+        except GitError as error:
+            raise CefError(f"patch does not apply to base_commit: {error}") from None
+
+    def carry_over(self, diff: bytes) -> list[str]:
+        """Applies `diff`, less the tests and whatever configures them. Returns those paths."""
         real_fix = set(patches.paths_in(patches.as_bytes(self._instance.patch), self.repo))
         in_command = map(os.path.normpath, re.split(r"""[\s"'=;&|]+""", self._instance.test or ""))
         named = {*self._patched_tests, *self.listed_files(), *in_command}
@@ -83,18 +98,25 @@ class TestCopy:
         def is_left_out(path: str) -> bool:
             if patches.configures_tests(path):
                 return True
+            # Our own command runs only the listed files, so there a new one can only be code.
+            may_run = self._instance.test is not None or os.path.lexists(self.repo / path)
             # Where the real fix is made is code, whatever its name suggests.
             return path not in real_fix and (
                 path in named
-                or patches.belongs_to_tests(path)
+                or patches.is_in_test_folder(path)
+                or (may_run and patches.is_test_file(path))
                 or patches.shadows_the_runner(path, self.repo)
             )
 
-        _, fix = patches.split(diff, self.repo, is_left_out)
+        left_out, fix = patches.split(diff, self.repo, is_left_out)
         patches.apply(fix, self.repo)
+        return patches.paths_in(left_out, self.repo)
 
-    def run(self, timeout_s: float) -> Report:
-        """Reads `{junit}`, or else every XML file that the command writes in the repo."""
+    def run(self, timeout_s: float, label: str = "sh") -> Report:
+        """Reads `{junit}`, or else every XML file that the command writes in the repo.
+
+        `label` is the shell's `$0`, which tells runs apart in the grader's output.
+        """
         junit = self._folder / "junit.xml"
         files = self.listed_files()
         if self._instance.test is None:
@@ -106,7 +128,7 @@ class TestCopy:
         before = stamps(self.repo) if "{junit}" not in template else None
         variables = self._variables(junit if before is not None else None)
         done = run_contained(
-            ["sh", "-c", command],
+            ["sh", "-c", command, label],
             self.repo,
             timeout_s,
             env=variables,
