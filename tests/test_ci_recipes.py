@@ -63,5 +63,6 @@ def test_a_committed_file_is_the_baseline_and_answers_a_fork(example):
 
 def test_a_suite(example):
     (command,) = commands("A suite")
-    execute(example, command, EXPERIMENT="nightly").expect()
+    assert "reported no cost" in execute(example, command, EXPERIMENT="nightly").expect().out
+    execute(example, command.replace("--cef-max-cost 50", ""), EXPERIMENT="nightly").expect()
     assert example.metas()[-1]["status"] == "completed"

@@ -157,6 +157,7 @@ def cut_version(store: AnyStore, workflow_id: str, dataset: str, note: str = "")
 
 
 def needs_legacy_migration(store: AnyStore) -> bool:
+    """Whether the store has datasets in the older layout that are not copied yet."""
     return migration.needs_migration(opened_store(store).store)
 
 

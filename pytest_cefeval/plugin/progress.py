@@ -146,7 +146,7 @@ class LiveProgress:
     def _start(self, config: pytest.Config) -> None:
         self._writer = config.get_terminal_writer()
         # With -s, what tests print would run into the line.
-        is_plain = config.getoption("capture") == "no" or os.environ.get("TERM") == "dumb"
+        is_plain = config.getoption("capture", "no") == "no" or os.environ.get("TERM") == "dumb"
         self._in_place = sys.stdout.isatty() and not is_plain and not os.environ.get("CI")
         # A copy, since pytest points the original at its capture while a test runs.
         self._descriptor = os.dup(1 if self._in_place else 2)

@@ -15,7 +15,13 @@ from pytest_cefeval.commands.early_stop import EarlyStop
 from pytest_cefeval.commands.session import Session
 from pytest_cefeval.commands.setting import Setting
 from pytest_cefeval.errors import CefError
-from pytest_cefeval.plugin.fixtures import NO_VERDICT, WHOLE_RECORD, BodyTarget, describe_failure
+from pytest_cefeval.plugin.fixtures import (
+    NO_VERDICT,
+    STORED_TRACE,
+    WHOLE_RECORD,
+    BodyTarget,
+    describe_failure,
+)
 from pytest_cefeval.plugin.internals import fixture_info, set_up_session_fixtures
 from pytest_cefeval.plugin.maxfail import MaxFail
 from pytest_cefeval.plugin.nodes import SPEC, EvalItem, Form, RunSpec, usage_error
@@ -28,10 +34,12 @@ from pytest_cefeval.plugin.reporting import (
 )
 from pytest_cefeval.plugin.xdist import Worker, exit_at_once
 from pytest_cefeval.results.records import RunRecord
+from pytest_cefeval.results.traces import Trace
 from pytest_cefeval.runner.eval import Eval
 from pytest_cefeval.runner.run import Run, current_run
 from pytest_cefeval.runner.threads import resolve
 from pytest_cefeval.scoring.score import ASSERTION_SCORER, Score
+from pytest_cefeval.targets.protocol import Unavailable
 from pytest_cefeval.text import printable
 
 # The name under which `Running` is registered.
@@ -93,6 +101,7 @@ class Running:
         config.add_cleanup(self._cleanups.close)
         config.add_cleanup(self.session.fingerprint.close)
         config.stash[WHOLE_RECORD] = self._whole_record
+        config.stash[STORED_TRACE] = self._stored_trace
         for item, spec in chosen.items():
             self._unstarted[spec.group, spec.form is Form.BODY].append(item)
             if isinstance(item, EvalItem):
@@ -196,6 +205,10 @@ class Running:
         run = self._finished(item)
         return RunRecord.decode(self._executor.recorder_of(run).read_whole(run.key))
 
+    def _stored_trace(self, item: pytest.Item) -> Trace:
+        run = self._finished(item)
+        return self._executor.recorder_of(run).traces.read(run.id)
+
     def _test_plain(self, item: pytest.Item) -> None:
         run = self._finished(item)
         raise_if_missed(item, run, self._executor.recorder_of(run))
@@ -206,19 +219,21 @@ class Running:
         name = item.stash[SPEC].function
         raised = None
         if run.record and awaits_assertions(run.record, name):
-            score = Score(True, scorer=ASSERTION_SCORER, key=name)
+            score, fault = Score(True, scorer=ASSERTION_SCORER, key=name), None
             outer = current_run.set(run)
             try:
                 self._call_body(item, body)
             except NO_VERDICT:
                 raise
+            except Unavailable as error:
+                fault = f"{name}: {storable(str(error))}"
             except (Exception, SystemExit, pytest.fail.Exception) as error:
                 score.passed = False
                 score.reason = storable(describe_failure(error, item))
                 raised = error
             finally:
                 current_run.reset(outer)
-            run.record = recorder.add_score(run.key, score)
+            run.record = recorder.amend(run.key, [] if fault else [score], fault)
         raise_if_missed(item, run, recorder, raised)
 
     def _test_body(self, item: pytest.Item, body: Callable[[], None]) -> None:

@@ -368,17 +368,18 @@ class Recorder:
             raise StoreError(f"{key} has gone from the store")
         return data
 
-    def add_score(self, key: str, score: Score) -> RunRecord:
-        """Add a score to a saved run, keeping any keys that we do not know."""
+    def amend(self, key: str, scores: Sequence[Score], fault: str | None) -> RunRecord:
+        """Add scores or a fault to a saved run, keeping any keys that we do not know."""
         before = None if self._is_at_hand(key) else self.read_whole(key)
         record = self.records[key] if before is None else decode_run(key, before)
-        scores = [*record.scores, score]
-        record = replace(record, scores=scores, passed=verdict(scores))
+        had = len(record.scores)
+        scores = [*record.scores, *scores]
+        record = replace(record, scores=scores, passed=not fault and verdict(scores), fault=fault)
         data = record.encode()
         if before is not None:
-            stored = json.loads(before)
-            stored["scores"] = [*stored.get("scores", []), json.loads(data)["scores"][-1]]
-            stored["pass"] = record.passed
+            stored, ours = json.loads(before), json.loads(data)
+            stored["scores"] = [*stored.get("scores", []), *ours["scores"][had:]]
+            stored |= {name: ours[name] for name in ("pass", "fault") if name in ours}
             data = json.dumps(stored, ensure_ascii=False, separators=(",", ":")).encode()
         self.store.put(key, data)
         return self._remember(key, record, data)

@@ -11,14 +11,12 @@ from pytest_cefeval.cases import Case
 from pytest_cefeval.config import Project
 from pytest_cefeval.errors import Problems, describe_exception, is_out_of_files
 from pytest_cefeval.results.records import RunMetrics, RunRecord
-from pytest_cefeval.results.traces import Trace
+from pytest_cefeval.results.traces import Trace, known_tool_calls
 from pytest_cefeval.runner.run import CutShort, Run
 from pytest_cefeval.runner.timeouts import TimedOut
 from pytest_cefeval.scorers.returned import scores_of, storable_reason
-from pytest_cefeval.scoring.expectations import TOOLS_FIELD
 from pytest_cefeval.scoring.fields import TOOLS_UNKNOWN
 from pytest_cefeval.scoring.score import Score
-from pytest_cefeval.scoring.values import lookup
 from pytest_cefeval.targets.protocol import Unavailable
 
 # A function of (case, output) or of (case, output, run).
@@ -42,21 +40,6 @@ class ScoredRun:
         if self._tool_calls is None:
             raise Unavailable(TOOLS_UNKNOWN)
         return self._tool_calls
-
-
-def seen_tool_calls(run: Run) -> list[dict[str, Any]] | None:
-    """None if no reply to the target is on record, which does not show that it called no tool."""
-    is_known = any(call.step == "call" and call.output for call in run.trace.calls)
-    return run.trace.tool_calls if is_known else None
-
-
-def _tool_calls_for_scorer(record: RunRecord, run: Run) -> list[dict[str, Any]] | None:
-    """As the field `@tools`, except that a run with no sign of using a model called no tool."""
-    if isinstance(own := lookup(record.output, TOOLS_FIELD), list):
-        return own
-    metrics = record.metrics
-    has_used_a_model = metrics.steps or metrics.tokens or metrics.cost or metrics.stray_calls
-    return seen_tool_calls(run) if has_used_a_model or run.trace.tool_calls else []
 
 
 def load_scorers(
@@ -120,7 +103,7 @@ def run_scorers(
     for name, scorer in scorers.items():
         by_name = {}
         if parameter := _run_parameter(scorer):
-            tool_calls = _tool_calls_for_scorer(record, run)
+            tool_calls = known_tool_calls(record, run.trace)
             scored = ScoredRun(run.trace, record.metrics, dict(run.params), tool_calls)
             by_name[parameter] = copy.deepcopy(scored)
         run.limit(timeout_s)

@@ -12,8 +12,9 @@ from pytest_cefeval.config import Project
 from pytest_cefeval.names import some_of
 from pytest_cefeval.redaction import REDACTED
 from pytest_cefeval.results.records import RunRecord
+from pytest_cefeval.results.traces import seen_tool_calls
 from pytest_cefeval.runner.run import Run
-from pytest_cefeval.scorers.custom import Scorer, load_scorers, run_scorers, seen_tool_calls
+from pytest_cefeval.scorers.custom import Scorer, load_scorers, run_scorers
 from pytest_cefeval.scoring.expectations import is_about_tools
 from pytest_cefeval.scoring.fields import TOOLS_UNKNOWN, score_fields
 from pytest_cefeval.scoring.result_fields import ResultFields, check_result_compatibility
@@ -137,7 +138,7 @@ class Grader:
     def _output_scores(self, case: Case, record: RunRecord, run: Run) -> list[Score]:
         record.fault = None
         wants_tools = any(map(is_about_tools, case.expected or ()))
-        tool_calls = seen_tool_calls(run) if wants_tools else None
+        tool_calls = seen_tool_calls(run.trace) if wants_tools else None
         scores = score_fields(case.expected, record.output, self.result_fields, tool_calls)
         for score in scores:
             if score.reason == TOOLS_UNKNOWN:

@@ -56,6 +56,7 @@ class FolderStore(EvalStore):
         return sorted(keys)
 
     def list_level(self, prefix: str) -> Sequence[str]:
+        """Like `list`, but a folder stands for all that is in it."""
         return [path for path, _ in self._entries(prefix)]
 
     def get(self, key: str) -> bytes | None:
@@ -104,6 +105,7 @@ class FolderStore(EvalStore):
             raise self._failure("write and hard-link a file", error) from None
 
     def seconds_since_written(self, key: str) -> float:
+        """The age of a key."""
         try:
             return time.time() - os.stat(self._base + checked(key)).st_mtime
         except OSError as error:

@@ -72,7 +72,8 @@ def test_todays_expectations_and_scorers_with_no_call(project):
 
     project.write("pyproject.toml", CONFIG + 'scorers = ["app:short"]\n')
     meta = project.cefeval("rescore", "first", "--json").json()
-    assert meta["summary"]["fields"]["short"]["failed"] == 2
+    short = meta["summary"]["fields"]["short"]
+    assert (short["failed"], short["errors"]) == (4, 2)
     assert (project.root / "calls").read_text() == calls
     assert project.records("first") == before
 

@@ -280,3 +280,23 @@ def test_a_body_that_asserts_on_a_run_can_catch_warnings(evals):
     body = "    with pytest.warns(UserWarning):\n        __import__('warnings').warn('old')"
     write_tests(evals, f"def test_it(cef_run):\n{body}")
     assert "1 passed" in evals.pytest("tests/test_it.py").expect().out
+
+
+NEEDS_A_SERVICE = """
+from pytest_cefeval import Unavailable
+
+def test_checked(cef_run):
+    if not os.path.exists("released"):
+        raise Unavailable("the checker is down")
+"""
+
+
+def test_an_assertion_that_cannot_be_made_is_a_fault_that_a_resume_redoes(evals):
+    evals.dataset([case("a")])
+    write_tests(evals, NEEDS_A_SERVICE)
+    evals.run("--cef-experiment", "e", "--cef-fail-under", "0").expect(1)
+    assert evals.records()["a.1"]["fault"] == "test_checked: the checker is down"
+    evals.release()
+    evals.run("--cef-experiment", "e", "--cef-fail-under", "1").expect()
+    assert verdicts(evals.records()["a.1"]) == {"n": True, "test_checked": True}
+    assert len(evals.calls()) == 1

@@ -18,7 +18,7 @@ def test_the_store_holds_the_documented_keys_and_record(evals):
     assert str(store) in out
     keys = {str(p.relative_to(store / "workflows/wf")) for p in store.glob("w*/**/*.*")}
     reports = ["meta.json", "junit.xml", "report.html", "report.md", "results.csv"]
-    own = [*reports, "attempts/a1.json", "runs/a.1.json", "runs/b.1.json"]
+    own = [*reports, "code.json", "attempts/a1.json", "runs/a.1.json", "runs/b.1.json"]
     shared = ["header.json", "cases/a/r1.json", "cases/b/r1.json", "versions/v1.json"]
     assert keys == {f"experiments/e/{k}" for k in own} | {f"datasets/d/{k}" for k in shared}
     record = evals.records()["a.1"]

@@ -103,5 +103,5 @@ def test_a_version_with_its_own_target_and_graph_warns_of_fields_it_dropped(plat
         """
     )
     out = platform.run(*NEXT).expect().out
-    assert out.index("'n' is not in this version's Result") < out.index("d.jsonl ....")
+    assert out.index("'n' is not in this version's Result") < out.index("d.jsonl uuuu")
     assert len(platform.calls()) == platform.meta()["summary"]["unscored"] == 4
