@@ -13,6 +13,7 @@ class Lane:
 
     Variants share the width evenly while all have runs left, so a slow one holds up no other.
     With `on_growth`, a variant that is seen to call a model gets a width of its own instead.
+    Targets that are not seen to call one still keep to `width`, however many runs are scored.
     Runs that were in flight when a process died go last, and the likely culprits go alone.
     """
 
@@ -60,11 +61,14 @@ class Lane:
         return max(self.width, sum(own.value for own in self.own_widths.values()))
 
     def _has_room_for(self, variant: str) -> bool:
-        own = {name: width.value for name, width in self.own_widths.items() if width.value}
+        own = {name: width for name, width in self.own_widths.items() if width.value}
         active = self._active_by_variant
-        if variant in own:
-            return active[variant] < own[variant]
-        return self.active - sum(active[name] for name in own) < self.width
+        if variant in own and active[variant] >= own[variant].value:
+            return False
+        if variant in own and own[variant].sees_target:
+            return True
+        paced = (active[name] if each.sees_target else each.scoring for name, each in own.items())
+        return self.active - sum(paced) < self.width
 
     def _take_in_turn(self, must_wait: Callable[[Run], bool]) -> Run | None:
         for variant in sorted(self._queues, key=self._active_by_variant.__getitem__):

@@ -72,6 +72,8 @@ class PacedCall:
         self.tries = 0
         # Why a refusal was not waited out, as the end of a sentence.
         self.gave_up = ""
+        # Whether a refusal is past any use in trying again.
+        self.is_hopeless = False
         # Whether its run ended before it could be sent.
         self.was_stopped = False
 
@@ -163,6 +165,7 @@ class PacedCall:
                 clock.give_back(self.duration_ms / 1000)
             return True
         self._gate.given_up += 1
+        self.is_hopeless = True
         return False
 
     @property
@@ -247,7 +250,7 @@ class TracedCall(PacedCall):
         self._call.waited_ms = waited_ms or None
         self._run.open_calls.add(self._abandon)
         if self._run.width:
-            self._run.width.note_sent()
+            self._run.width.note_sent(by_target=self._call.step == "call")
 
     def _take_ticket(self) -> Ticket | None:
         if ticket := super()._take_ticket():
@@ -274,6 +277,7 @@ class TracedCall(PacedCall):
         said = one_line(redact(refusals.error_message(body)), 300)
         trouble = f"answered HTTP {status}{self.gave_up}{': ' * bool(said)}{said}"
         self._failed(trouble, bool(refusal), is_shut_out=refusal is Refusal.SHUT_OUT)
+        self.is_hopeless |= refusal is Refusal.SHUT_OUT
         self._has_ended = True
         return False
 

@@ -70,7 +70,7 @@ def _should_retry(call: PacedCall, response: Any) -> bool:
         body = response.text
     if call.should_retry(response.status_code, response.headers, body):
         return True
-    if call.gave_up:  # or the SDK would go through all the tries again, twice
+    if call.is_hopeless:  # or the SDK would go through all the tries again, twice
         response.headers["x-should-retry"] = "false"
     return False
 

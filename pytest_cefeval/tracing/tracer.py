@@ -160,6 +160,8 @@ class RunTracer:
 
     def begin_step(self, step: Step) -> None:
         """Calls are this step's from now on."""
+        if self.width and (self.step, step) == ("call", "score"):
+            self.width.count_scoring(+1)
         self.step = step
         self.seen = []
         self.replayed = []
@@ -257,6 +259,8 @@ class RunTracer:
         """The run is over. `on_late` hears of each reply that comes all the same."""
         self.end_open_calls()
         with self._lock:
+            if self.width and self.step == "score" and not self.is_over:
+                self.width.count_scoring(-1)
             self.is_over = True
             self._on_late = on_late
 

@@ -22,7 +22,8 @@ class Width:
     """How many of a variant's runs may be in flight at once; 0 until one makes a model call.
 
     It grows while the runs' calls go out with none left waiting, so it stays where it began for a
-    target that spends most of its time on something else.
+    target that spends most of its time on something else. If only scorers and the judge are seen
+    to make calls, the growth is theirs alone.
     """
 
     def __init__(self, on_growth: Callable[[], None] = lambda: None, most: int = MOST_WIDTH):
@@ -32,6 +33,17 @@ class Width:
         self._lock = threading.Lock()
         self._waiting = self._in_flight = 0
         self._was_answered = False
+        # Whether any run's target has made a model call.
+        self.sees_target = False
+        # Runs in flight whose target has returned.
+        self.scoring = 0
+
+    def count_scoring(self, change: int) -> None:
+        """A run has begun to be scored, or has ended."""
+        with self._lock:
+            self.scoring += change
+        if change > 0 and self.value and not self.sees_target:
+            self._on_growth()
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
@@ -44,9 +56,10 @@ class Width:
             with self._lock:
                 self._waiting -= 1
 
-    def note_sent(self) -> None:
+    def note_sent(self, *, by_target: bool) -> None:
         """A call went out."""
         with self._lock:
+            self.sees_target |= by_target
             self._in_flight += 1
             before, in_flight = self.value, self._in_flight
             is_crowded = self._waiting > 2 * FIRST_WIDTH or in_flight > self._most

@@ -14,6 +14,9 @@ from pathlib import Path
 
 from tests.support.http_server import reply, serving
 
+KEY = "key-from-a-vault"
+# Of one call to gpt-4o-mini: 80 fresh tokens at $0.15 a million, 20 at $0.075 and 10 at $0.60.
+COST = 19.5e-6
 ARGUMENTS = '{"order": 7}'
 _TOOL_RESULTS = ('"role": "tool"', "function_call_output", "tool_result", "functionResponse")
 

@@ -21,11 +21,11 @@ from pytest_cefeval.tracing.calls import MOST_TRIES, MOST_TRIES_IF_TOO_FAST
 from pytest_cefeval.tracing.clients import watching
 from pytest_cefeval.tracing.conversation import format_trace
 from pytest_cefeval.tracing.tracer import RunTracer, Tracer, current_tracer
+from tests.support import provider
 from tests.support.http_server import reply, serving
 from tests.support.provider import answer, chat, refusal
 
-# 80 fresh tokens at $0.15 a million, 20 cached at $0.075, and 10 of output at $0.60.
-COST = pytest.approx(19.5e-6)
+COST = pytest.approx(provider.COST)
 USAGE = {"stream": True, "stream_options": {"include_usage": True}}
 
 
@@ -184,8 +184,10 @@ def test_refusals_are_waited_out_apart_from_the_latency(ask):
 )
 def test_what_is_not_waited_out(ask, step, tries, is_refusal, is_shut_out):
     with serving(step) as server, traced() as run:
-        ask(server)
+        response = ask(server)
     assert len(server.requests) == tries
+    if response.status_code in (429, 503):  # which an SDK would send again
+        assert response.headers["x-should-retry"] == "false"
     refused = run.last_refused
     assert (bool(refused), bool(refused and refused.is_shut_out)) == (is_refusal, is_shut_out)
     assert run.trace.calls[0].error
