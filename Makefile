@@ -5,6 +5,8 @@ BIN := $(CURDIR)/.venv/bin
 
 demo: .venv/.runtime
 	cd example_project && $(BIN)/pytest --cef-suite smoke
+	cd example_project && $(BIN)/pytest --cef-dataset triage -q --cef-target with_model:run
+	cd example_project && $(BIN)/cefeval show latest --dataset triage --case two-orders
 	cd example_project && $(BIN)/pytest --cef-dataset triage -q
 	cd example_project && $(BIN)/pytest --cef-dataset triage --cef-baseline latest -q \
 		--cef-workflow-version 1.5.0 --cef-html .cefeval/demo.html

@@ -24,3 +24,10 @@ def test_the_next_version_is_better_with_two_regressions(sandbox):
         passing[version] = {record["caseId"] for record in records if record["pass"]}
     assert passing["1.4.0"] - passing["1.5.0"] == {"billboard-ad", "payload-rejected"}
     assert len(passing["1.5.0"] - passing["1.4.0"]) == 11
+
+
+def test_the_demos_model_has_a_cost_and_a_trace(sandbox):
+    sandbox.copy_example().pytest("--cef-dataset=triage", "--cef-target=with_model:run").expect()
+    assert sandbox.metas()[0]["summary"]["totalCost"] > 0
+    shown = sandbox.cefeval("show", "latest", "--dataset=triage", "--case=two-orders").expect().out
+    assert 'assistant calls: find_order({"order": "ORD-4410"})' in shown
