@@ -105,15 +105,15 @@ def against(limits, command):
 
 
 def run_once(name, work):
-    """Seconds, and the calls that were paid for and refused."""
+    """Seconds, CPU seconds, and the calls that were paid for and refused."""
     tool, app, command = ENTRANTS[name]
     limits = {key: value for key, value in work._asdict().items() if key != "cases"}
     with bench.fresh(tool) as place:
         place.write("app.py", app)
         place.write_cases(cases(work.cases))
-        seconds, paid, refused = place.time(against(limits, command)).output.split()[-3:]
+        figures = place.time(against(limits, command)).output.split()[-4:]
         place.check_saved(tool, work.cases, work.cases - work.cases // 10)
-    return float(seconds), int(paid), int(refused)
+    return map(float, figures)
 
 
 def parse_work(text):
@@ -130,10 +130,12 @@ def main():
         run_once(name, Work(2, 0, 100))
     for work in options.work:
         print(f"\n{work}: the floor is {work.floor_s:.1f} s\n")
-        print("| | seconds | times the floor | paid | refused | load |\n|---|--:|--:|--:|--:|--:|")
+        print("| | seconds | times the floor | CPU seconds | paid | refused | load |")
+        print("|---" + "|--:" * 6 + "|")
         for name in options.only:
-            seconds, paid, refused = run_once(name, work)
-            figures = f"{seconds:.1f} | {seconds / work.floor_s:.2f} | {paid} | {refused}"
+            seconds, cpu_s, paid, refused = run_once(name, work)
+            figures = f"{seconds:.1f} | {seconds / work.floor_s:.2f} | {cpu_s:.1f}"
+            figures += f" | {paid:g} | {refused:g}"
             print(f"| {name} | {figures} | {os.getloadavg()[0]:.1f} |", flush=True)
 
 

@@ -1,8 +1,9 @@
-"""Runs a command against a rate-limited provider, then prints its seconds and the calls counted.
+"""Runs a command against a rate-limited provider, and prints what that took.
 
     python metered_provider.py LIMITS COMMAND...
 
 LIMITS is a JSON object of `Provider`'s fields. The command finds the URL in $OPENAI_BASE_URL.
+The last line holds the seconds, the CPU seconds, and the calls that were paid for and refused.
 """
 
 import asyncio
@@ -94,7 +95,10 @@ async def main(limits, *command):
     env = {**os.environ, "OPENAI_BASE_URL": url, "OPENAI_API_KEY": "dummy"}
     started = time.perf_counter()
     code = await (await asyncio.create_subprocess_exec(*command, env=env)).wait()
-    print(f"\n{time.perf_counter() - started} {provider.paid} {provider.refused}")
+    seconds = time.perf_counter() - started
+    times = os.times()
+    cpu_s = times.children_user + times.children_system
+    print(f"\n{seconds} {cpu_s} {provider.paid} {provider.refused}")
     return code
 
 
