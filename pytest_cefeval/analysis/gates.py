@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable, Mapping
 
 from pytest_cefeval.analysis.comparison import Comparison
+from pytest_cefeval.analysis.ranking import variant_name
 from pytest_cefeval.analysis.sequential import SETTLED
 from pytest_cefeval.analysis.statistics import NEGLIGIBLE
 from pytest_cefeval.analysis.summary import Estimate, has_verdicts, headline, summary_of
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.names import counted, some_of, suggestion
-from pytest_cefeval.results.keys import variant_name
 from pytest_cefeval.results.records import Results
 from pytest_cefeval.results.summary import Summary
 from pytest_cefeval.text import one_line

@@ -174,7 +174,10 @@ class _Rival:
 
 
 def rank(experiments: Sequence[Results]) -> Leaderboard:
-    """Of equal scores the cheaper leads, and an unpriced one comes last."""
+    """Case by case, so that none leads for having been spared a hard one.
+
+    Of equal scores the cheaper leads, and an unpriced one comes last.
+    """
     require_one_kind(experiments)
     is_suite = experiments[0].is_suite
     rivals = list(_contestants(experiments) if is_suite else _variants(experiments))
@@ -182,7 +185,9 @@ def rank(experiments: Sequence[Results]) -> Leaderboard:
     race = stoppings[0] if stoppings else Stopping()
     sheet = Scoresheet.of((run for each in experiments for run in each.runs), experiments[0].cases)
     measure = race.measure or sheet.headline(is_suite)
-    entries = sorted((_Entry(each, sheet, measure) for each in rivals), key=_Entry.order)
+    entries = [_Entry(each, sheet, measure) for each in rivals]
+    yardstick = max(entries, key=_Entry.weight, default=None)
+    entries.sort(key=lambda each: each.order(yardstick or each))
     by_id = {each.results.meta.id: each for each in entries}
     tests = pairs_among(max(len(entries), race.variants))
     for entry in entries[1:]:
@@ -279,10 +284,17 @@ class _Entry:
             dropped=dropped,
         )
 
-    def order(self) -> tuple[Any, ...]:
+    def weight(self) -> tuple[bool, int, float]:
+        """Highest for the best of those that ran the most."""
+        return not self.standing.dropped, len(self._evidence), self.standing.score or 0
+
+    def order(self, yardstick: "_Entry") -> tuple[Any, ...]:
         own = self.standing
-        score = round(own.score or 0, 9)
-        return own.dropped, own.score is None, -score, own.cost is None, own.cost, natural(own.name)
+        lead = mean([pair.candidate - pair.baseline for pair in self.pairs_with(yardstick)])
+        if lead is None:
+            lead = (own.score or 0) - (yardstick.standing.score or 0)
+        merit = own.dropped, own.score is None, -round(lead, 9), -len(self._evidence)
+        return *merit, own.cost is None, own.cost, natural(own.name)
 
     def pairs_with(self, opponent: "_Entry") -> list[Pair]:
         pairs = []

@@ -5,13 +5,14 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pytest_cefeval.analysis.ranking import variant_name
 from pytest_cefeval.cases import Case
 from pytest_cefeval.datasets.repository import StoredDataset
 from pytest_cefeval.datasets.selection import reopen
 from pytest_cefeval.errors import CefError, InputError, Problems
 from pytest_cefeval.names import suggestion
 from pytest_cefeval.redaction import redact_cases
-from pytest_cefeval.results.keys import base_id, scope_of, variant_name
+from pytest_cefeval.results.keys import base_id, scope_of
 from pytest_cefeval.results.records import Experiment, Results
 from pytest_cefeval.results.repository import (
     LATEST,

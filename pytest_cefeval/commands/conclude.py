@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pytest_cefeval.analysis.gates import gate_failures
+from pytest_cefeval.analysis.ranking import variant_name
 from pytest_cefeval.analysis.sequential import SETTLED
 from pytest_cefeval.cases import Case
 from pytest_cefeval.commands.baselines import find_baseline, with_cases
@@ -21,7 +22,7 @@ from pytest_cefeval.reports.terminal import (
     comparison_lines,
     leaderboard_lines,
 )
-from pytest_cefeval.results.keys import experiment_prefix, variant_name
+from pytest_cefeval.results.keys import experiment_prefix
 from pytest_cefeval.results.records import Experiment, Results, RunRecord
 from pytest_cefeval.runner.recorder import deliver_spool
 

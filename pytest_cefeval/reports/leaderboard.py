@@ -16,7 +16,7 @@ from pytest_cefeval.results.summary import TagSummary
 from pytest_cefeval.text import one_line
 
 _MOST_COLUMNS = 12
-_UNEVEN = "a score is over all of its own runs, but behind is over only the cases that were weighed"
+_UNEVEN = "each score is over all of its own runs; rank and behind go by the cases weighed for both"
 _CONTENDED = "* shared its provider with other cells, so its time is not comparable"
 # Each run is in exactly one of these columns.
 _COUNTS: dict[str, tuple[Tone, Sequence[str]]] = {

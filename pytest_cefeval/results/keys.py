@@ -32,15 +32,15 @@ def _base36(number: int, width: int) -> str:
     return "".join(_DIGITS[number // 36**place % 36] for place in reversed(range(width)))
 
 
-def variant_name(params: Mapping[str, Any]) -> str:
-    """`model=small,prompt=terse`."""
+def variant_key(params: Mapping[str, Any]) -> str:
+    """`model=small,prompt=terse`, for ids."""
     return ",".join(f"{key}={value}" for key, value in params.items())
 
 
 def part_id(base: str, identity: Identity) -> str:
     """The id of one among the several experiments of the run `base`."""
     name, function, _ = identity
-    variant = variant_name(json.loads(identity.params)).replace(",", ".")
+    variant = variant_key(json.loads(identity.params)).replace(",", ".")
     if not (function or variant):
         return f"{base}.{name}"
     whole = ".".join(filter(None, [function or name, variant]))

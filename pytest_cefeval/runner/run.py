@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from pytest_cefeval.results.keys import RunId, context_prefix, run_key, variant_name
+from pytest_cefeval.results.keys import RunId, context_prefix, run_key, variant_key
 from pytest_cefeval.results.records import RunRecord
 from pytest_cefeval.results.traces import Trace
 from pytest_cefeval.runner.threads import Pending
@@ -53,7 +53,7 @@ class Parent:
     @functools.cached_property
     def variant(self) -> str:
         """Its parameters as one text."""
-        return variant_name(self.params)
+        return variant_key(self.params)
 
 
 @dataclass(slots=True, eq=False)

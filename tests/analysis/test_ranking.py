@@ -106,3 +106,14 @@ def test_the_grid_has_disagreements_first_and_then_natural_order():
         ["case-7", "pass", "pass"],
         ["case-19", "pass", "pass"],
     ]
+
+
+def test_none_leads_for_having_run_only_easy_cases():
+    board = rank(
+        [
+            variant("cut-short", "pp", 0.001),
+            variant("fair", "p" * 6 + "f" * 4, 0.002),
+            variant("good", "p" * 9 + "f", 0.01),
+        ]
+    )
+    assert [each.params["model"] for each in board.standings] == ["good", "cut-short", "fair"]

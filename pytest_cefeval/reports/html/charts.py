@@ -19,6 +19,8 @@ Card = dict[str, Any]
 _BINS = 24
 _FEWEST_IN_A_HISTOGRAM = 5
 _COLOURS = 6
+# The narrowest first. Their quarters are round numbers.
+_SCORE_SPANS = [(at / 10, (at + width) / 10) for width in (2, 4, 6) for at in range(11 - width)]
 # Where the cost axis ends and the lane of unpriced models begins, if there are any.
 _PRICED_END = 0.72
 _LANE_START = 0.8
@@ -54,7 +56,23 @@ def score_axis(values: Iterable[float | None], numeric: bool) -> Axis:
     known = reported(values)
     low = -round_up(-min(known, default=0))
     high = max(1, round_up(max(known, default=0)))
-    return linear_axis(low, high, lambda value: f"{value + 0:g}" if numeric else f"{value:.0%}")
+    return linear_axis(low, high, _score_label(numeric))
+
+
+def _zoomed_axis(estimates: Iterable[tuple[float | None, Interval | None]], numeric: bool) -> Axis:
+    """Just wide enough for scores and their intervals, or close ones would pile up."""
+    scores, ends = [], []
+    for score, interval in estimates:
+        scores.append(score)
+        ends += reported([score, *(interval or ())])
+    for low, high in _SCORE_SPANS:
+        if ends and low <= min(ends) and max(ends) <= high:
+            return linear_axis(low, high, _score_label(numeric))
+    return score_axis(scores, numeric)
+
+
+def _score_label(numeric: bool) -> Callable[[float], str]:
+    return lambda value: f"{value + 0:g}" if numeric else f"{value:.0%}"
 
 
 def _cost_axis(costs: Sequence[float], end: float) -> Axis:
@@ -121,7 +139,7 @@ def cost_against_score(board: Leaderboard) -> Card | None:
         return None
     costs = reported(each.cost for _, each, _ in ranked)
     x = _cost_axis(costs, _PRICED_END if unpriced else 1)
-    y = score_axis([score for _, _, score in ranked], board.numeric)
+    y = _zoomed_axis(((score, each.interval) for _, each, score in ranked), board.numeric)
     points = []
     for rank, each, score in ranked:
         if each.cost is None:
@@ -192,7 +210,7 @@ def over_time(
         return _plot(title + of, points, ticks, y, joined=True, legend=legend, note=note)
 
     alike = {at: each for at, each in enumerate(scores) if each.name == measure.name}
-    y = score_axis([each.score for each in alike.values()], measure.numeric)
+    y = _zoomed_axis(((each.score, each.interval) for each in alike.values()), measure.numeric)
     scored = [
         point(at, y, each.score, figures.score(each.score, each.numeric))
         | {"interval": y.span(each.interval)}
