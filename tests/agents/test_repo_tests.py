@@ -135,6 +135,11 @@ def test_an_instance_that_passes_untouched_is_a_fault_and_no_win(bench, instance
     assert ("it passes untouched" in record.fault, record.cell["composite"]) == (True, 0)
 
 
+def test_a_missing_dependency_is_named(bench):
+    instance = make_instance(bench.repo, tests={"tests/test_pages.py": "import not_installed\n"})
+    assert bench.run(instance, FIX).fault.endswith("No module named 'not_installed')")
+
+
 def test_a_test_that_fails_with_the_real_fix_too_is_a_fault_and_no_miss(bench):
     tests = NEW_TESTS + "    import a_package_that_setup_forgot\n"
     instance = make_instance(bench.repo, tests={"tests/test_pages.py": tests})

@@ -21,6 +21,8 @@ class Result(NamedTuple):
     classname: str
     name: str
     outcome: Outcome
+    # The last line of its `<error>`, such as the import that failed.
+    error: str = ""
 
     def test_id(self, repo: Path) -> str:
         """pytest's node id, if the class name leads to a Python file."""
@@ -49,7 +51,8 @@ def _result(case: ElementTree.Element) -> Result:
         outcome = "failed as expected" if skipped.get("type") == "pytest.xfail" else "skipped"
     elif case.get("status") in ("notrun", "disabled"):
         outcome = "skipped"
-    return Result(case.get("classname", ""), case.get("name", ""), outcome)
+    error = case.findtext("error", "").strip().rpartition("\n")[2]
+    return Result(case.get("classname", ""), case.get("name", ""), outcome, error)
 
 
 class Outcomes:
@@ -57,7 +60,7 @@ class Outcomes:
 
     def __init__(self, results: Iterable[Result]) -> None:
         self._by_spelling: dict[str, list[Outcome]] = defaultdict(list)
-        for classname, name, outcome in results:
+        for classname, name, outcome, _ in results:
             for spelling in (name, *(classname + joint + name for joint in (".", "::", "#", " "))):
                 self._by_spelling[spelling].append(outcome)
 

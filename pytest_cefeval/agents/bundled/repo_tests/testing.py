@@ -140,8 +140,9 @@ class TestCopy:
         elif before is not None and not junit.exists():
             written = changed(before, stamps(self.repo))
             reports = [self.repo / name for name in written if name.endswith(".xml")]
-        said = (done.stderr.strip() or done.stdout.strip())[-_SHOWN_CHARACTERS:]
         results = read_results(filter(is_own_file, reports))
+        errors = (result.error for result in results if result.error)
+        said = next(errors, done.stderr.strip() or done.stdout.strip())[-_SHOWN_CHARACTERS:]
         own = [result for result in results if result.name != TRIPWIRE]
         return Report(own, f"{done.outcome}: {said}", has_tripwire, Outcomes(results).of(TRIPWIRE))
 
