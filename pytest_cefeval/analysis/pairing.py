@@ -17,7 +17,6 @@ from pytest_cefeval.analysis.runs import (
 )
 from pytest_cefeval.analysis.sequential import evidence
 from pytest_cefeval.results.records import Results, RunRecord
-from pytest_cefeval.scoring.score import LIMIT_SCORER
 from pytest_cefeval.scoring.values import equal
 
 
@@ -78,21 +77,25 @@ def pair_measures(
     """One case's accuracy and numeric scores, where both sides have them."""
     before, after = sheet.readings(old), sheet.readings(new)
     pairs = {each: Pair.of(before[each], after[each]) for each in before if each in after}
-    counted = _judged_alike(old, new)
-    was, now = (pass_reading(runs, [_passed(run, counted) for run in runs]) for runs in (old, new))
+    counted = _judged_alike(old, new, sheet)
+    was, now = (
+        pass_reading(runs, [_passed(run, counted, sheet) for run in runs]) for runs in (old, new)
+    )
     if was and now:
         pairs[ACCURACY] = Pair.of(was, now)
     return pairs
 
 
-def _judged_alike(old: Sequence[RunRecord], new: Sequence[RunRecord]) -> set[ScoreId] | None:
+def _judged_alike(
+    old: Sequence[RunRecord], new: Sequence[RunRecord], sheet: Scoresheet
+) -> set[ScoreId] | None:
     """The scores that both sides judged, or None if no score is to be left out."""
     was, now = (
         {
             (score.scorer, score.key)
-            for run in runs
-            for score in run.scores
-            if score.passed is not None and score.scorer != LIMIT_SCORER and is_measured(run)
+            for run in filter(is_measured, runs)
+            for score in sheet.scores(run)
+            if score.passed is not None
         }
         for runs in (old, new)
     )
@@ -102,10 +105,10 @@ def _judged_alike(old: Sequence[RunRecord], new: Sequence[RunRecord]) -> set[Sco
     return was & now
 
 
-def _passed(run: RunRecord, counted: set[ScoreId] | None) -> bool | None:
+def _passed(run: RunRecord, counted: set[ScoreId] | None, sheet: Scoresheet) -> bool | None:
     if counted is None or not is_measured(run):
         return outcome(run)
-    own = {s.passed for s in run.scores if (s.scorer, s.key) in counted} - {None}
+    own = {s.passed for s in sheet.scores(run) if (s.scorer, s.key) in counted} - {None}
     return all(own) if own else None
 
 

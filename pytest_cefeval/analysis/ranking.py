@@ -2,11 +2,11 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from pytest_cefeval.analysis.comparison import require_one_kind
+from pytest_cefeval.analysis.comparison import overall_verdict, require_one_kind
 from pytest_cefeval.analysis.difference import Difference, Method, Pair, difference
 from pytest_cefeval.analysis.pairing import same_content
 from pytest_cefeval.analysis.runs import (
@@ -17,6 +17,7 @@ from pytest_cefeval.analysis.runs import (
     Scoresheet,
     contestant_of,
     natural,
+    score_names,
     state,
     unit_of,
 )
@@ -54,14 +55,17 @@ class Standing:
     dropped: bool
     # Its score minus that of `against`: the leader, or whichever led when it was dropped.
     difference: Difference | None = None
+    # The same for each numeric score other than the one that ranks them.
+    other_scores: dict[str, Difference] = field(default_factory=dict)
     against: str | None = None
 
     @property
     def verdict(self) -> Verdict | None:
-        """None for the leader."""
+        """Over all the scores, as in a comparison. None for the leader."""
         if self.against is None:
             return None
-        return self.difference.verdict if self.difference else "inconclusive"
+        tested = [self.difference, *self.other_scores.values()]
+        return overall_verdict([each.verdict if each else "inconclusive" for each in tested])
 
     def to_json(self) -> dict[str, Any]:
         """One item of `leaderboard` in `--cef-json`."""
@@ -78,6 +82,10 @@ class Standing:
             "deltaInterval": versus and versus.interval,
             "pValue": versus and versus.p_value,
             "moreCases": versus and versus.more_cases,
+            "otherScores": {
+                name: {"delta": each.delta, "pValue": each.p_value, "verdict": each.verdict}
+                for name, each in self.other_scores.items()
+            },
             "dropped": self.dropped,
             "totalCost": self.total_cost,
             "latencyP50Ms": self.latency_ms,
@@ -166,6 +174,11 @@ def pairs_among(rivals: int) -> int:
     return max(1, math.comb(rivals, 2))
 
 
+def ranked_measures(sheet: Scoresheet, leading: ScoreId) -> list[ScoreId]:
+    """The measure that ranks variants, then the numeric scores that break its ties."""
+    return [leading, *(each for each in score_names(sheet.scales) if each != leading)]
+
+
 @dataclass
 class _Rival:
     name: str
@@ -176,7 +189,7 @@ class _Rival:
 def rank(experiments: Sequence[Results]) -> Leaderboard:
     """Case by case, so that none leads for having been spared a hard one.
 
-    Of equal scores the cheaper leads, and an unpriced one comes last.
+    Numeric scores break ties. Of equals the cheaper leads, and an unpriced one comes last.
     """
     require_one_kind(experiments)
     is_suite = experiments[0].is_suite
@@ -185,18 +198,25 @@ def rank(experiments: Sequence[Results]) -> Leaderboard:
     race = stoppings[0] if stoppings else Stopping()
     sheet = Scoresheet.of((run for each in experiments for run in each.runs), experiments[0].cases)
     measure = race.measure or sheet.headline(is_suite)
-    entries = [_Entry(each, sheet, measure) for each in rivals]
+    measures = [measure] if is_suite else ranked_measures(sheet, measure)
+    present = {each.meta.id for each in experiments}
+    entries = [_Entry(each, sheet, measure, present) for each in rivals]
     yardstick = max(entries, key=_Entry.weight, default=None)
-    entries.sort(key=lambda each: each.order(yardstick or each))
+    entries.sort(key=lambda each: each.order(yardstick or each, measures))
     by_id = {each.results.meta.id: each for each in entries}
-    tests = pairs_among(max(len(entries), race.variants))
+    tests = pairs_among(max(len(entries), race.variants)) * len(measures)
+    names = score_names(sheet.ids)
     for entry in entries[1:]:
         opponent = by_id.get(entry.dropped_by or "", entries[0])
+        method = Method.between(opponent.results.meta, entry.results.meta, tests)
+        tested = {
+            each: difference(pairs, method, sheet.scales.get(each, UNIT_SCALE))
+            for each in measures
+            if (pairs := entry.pairs_with(opponent, each))
+        }
         entry.standing.against = opponent.standing.name
-        if pairs := entry.pairs_with(opponent):
-            method = Method.between(opponent.results.meta, entry.results.meta, tests)
-            scale = sheet.scales.get(measure, UNIT_SCALE)
-            entry.standing.difference = difference(pairs, method, scale)
+        entry.standing.difference = tested.pop(measure, None)
+        entry.standing.other_scores = {names[each]: found for each, found in tested.items()}
     return Leaderboard(
         measure=measure[1],
         numeric=measure != ACCURACY,
@@ -237,28 +257,28 @@ def _contestants(experiments: Sequence[Results]) -> Iterator[_Rival]:
 class _Entry:
     """A rival's standing, and what it is tested on."""
 
-    def __init__(self, rival: _Rival, sheet: Scoresheet, measure: ScoreId) -> None:
+    def __init__(
+        self, rival: _Rival, sheet: Scoresheet, measure: ScoreId, present: Container[str | None]
+    ) -> None:
         self.results = rival.results
         meta, runs = rival.results.meta, rival.records
         units = defaultdict(list)
         for run in runs:
             units[unit_of(run)].append(run)
-        readings = {
-            unit: reading
-            for unit, own in units.items()
-            if (reading := sheet.measures(own).get(measure))
-        }
+        readings = {unit: sheet.measures(own) for unit, own in units.items()}
         counted = {run.case_id for run in evidence(rival.results)}
-        self._evidence: dict[str, tuple[RunRecord, Reading]] = {
-            unit: (units[unit][0], reading)
-            for unit, reading in readings.items()
-            if units[unit][0].case_id in counted
+        self._evidence: dict[str, tuple[RunRecord, dict[ScoreId, Reading]]] = {
+            unit: (own[0], readings[unit])
+            for unit, own in units.items()
+            if own[0].case_id in counted
         }
         stopping = stopping_of(meta) or Stopping()
-        dropped = meta.status == SETTLED and stopping.variants > 1 and stopping.verdict == "worse"
+        has_lost = meta.status == SETTLED and stopping.variants > 1 and stopping.verdict == "worse"
+        # Losing to one variant says nothing of how it stands among others.
+        dropped = has_lost and stopping.against in present
         self.dropped_by = stopping.against if dropped else None
 
-        scores = {unit: reading.value for unit, reading in readings.items()}
+        scores = {unit: own[measure].value for unit, own in readings.items() if measure in own}
         score, interval = estimate(meta, scores)
         row = runs[0].cell or {} if runs else {}
         setup: dict[str, Any] = {
@@ -284,23 +304,27 @@ class _Entry:
             dropped=dropped,
         )
 
-    def weight(self) -> tuple[bool, int, float]:
+    def weight(self) -> tuple[bool, bool, int, float]:
         """Highest for the best of those that ran the most."""
-        return not self.standing.dropped, len(self._evidence), self.standing.score or 0
-
-    def order(self, yardstick: "_Entry") -> tuple[Any, ...]:
         own = self.standing
-        lead = mean([pair.candidate - pair.baseline for pair in self.pairs_with(yardstick)])
-        if lead is None:
-            lead = (own.score or 0) - (yardstick.standing.score or 0)
-        merit = own.dropped, own.score is None, -round(lead, 9), -len(self._evidence)
-        return *merit, own.cost is None, own.cost, natural(own.name)
+        return not own.dropped, own.score is not None, len(self._evidence), own.score or 0
 
-    def pairs_with(self, opponent: "_Entry") -> list[Pair]:
+    def order(self, yardstick: "_Entry", measures: Sequence[ScoreId]) -> tuple[Any, ...]:
+        own = self.standing
+        leads = [
+            mean([pair.candidate - pair.baseline for pair in self.pairs_with(yardstick, each)])
+            for each in measures
+        ]
+        if leads[0] is None:
+            leads[0] = (own.score or 0) - (yardstick.standing.score or 0)
+        merit = own.dropped, own.score is None, [-round(lead or 0, 9) for lead in leads]
+        return *merit, -len(self._evidence), own.cost is None, own.cost, natural(own.name)
+
+    def pairs_with(self, opponent: "_Entry", measure: ScoreId) -> list[Pair]:
         pairs = []
-        for unit, (run, reading) in self._evidence.items():
-            if unit in opponent._evidence:
-                other_run, other = opponent._evidence[unit]
-                if same_content(opponent.results, self.results, other_run, run):
-                    pairs.append(Pair.of(other, reading))
+        for unit, (run, own) in self._evidence.items():
+            other_run, other = opponent._evidence.get(unit, (run, {}))
+            is_shared = measure in own and measure in other
+            if is_shared and same_content(opponent.results, self.results, other_run, run):
+                pairs.append(Pair.of(other[measure], own[measure]))
         return pairs

@@ -6,12 +6,18 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pytest_cefeval.analysis.statistics import is_reported
 from pytest_cefeval.cases import Case
 from pytest_cefeval.results.records import RunRecord
-from pytest_cefeval.scoring.score import FIELD_SCORER, LIMIT_SCORER, Score, verdict
+from pytest_cefeval.scoring.score import (
+    FIELD_SCORER,
+    LIMIT_SCORER,
+    Score,
+    is_scorer_failure,
+    verdict,
+)
 
 State = Literal["passed", "missed", "unscored", "error", "timeout", "fault"]
 # A score's scorer and key.
@@ -132,12 +138,15 @@ class Scoresheet:
     """Which scores some runs have, and what a run that was not measured gets in each.
 
     Leaving such a run out would reward a target for crashing on the hard cases. So it fails every
-    verdict, and gets 0 in every numeric score, or the lowest value seen if that is below 0.
+    verdict, and gets 0 in every numeric score, or the lowest value seen if that is below 0. An
+    output that makes a scorer raise gets the same in all of that scorer's scores.
     """
 
     judged: set[ScoreId]
     scales: dict[ScoreId, Scale]
     cases: Mapping[str, Case]
+    # The scorers that raised, timed out or returned junk for some run.
+    broken: set[ScoreId] = dataclasses.field(default_factory=set)
 
     @classmethod
     def of(cls, runs: Iterable[RunRecord], cases: Mapping[str, Case]) -> "Scoresheet":
@@ -158,13 +167,15 @@ class Scoresheet:
                 each = (score.scorer, score.key)
                 if score.passed is not None:
                     self.judged.add(each)
+                if score.passed is False and is_scorer_failure(score):
+                    self.broken.add(each)
                 if is_reported(score.value):
                     self.scales[each] = self.scales.get(each, UNIT_SCALE).holding(score.value)
 
     def shared_with(self, other: "Scoresheet") -> "Scoresheet":
         """The scores that both have. One that has none, as when every run errored, has no say."""
         sides = [each for each in (self, other) if each.ids] or [self]
-        first, last = sides[0], sides[-1]
+        first, last = sides[0]._completed_by(sides[-1]), sides[-1]._completed_by(sides[0])
         scales = {
             each: scale.holding(*last.scales[each])
             for each, scale in first.scales.items()
@@ -172,23 +183,44 @@ class Scoresheet:
         }
         return Scoresheet(first.judged & last.judged, scales, self.cases or other.cases)
 
+    def _completed_by(self, other: "Scoresheet") -> "Scoresheet":
+        """A scorer that broke on every run has not shown its scores, but the other side has."""
+        hidden = {each for scorer in self.broken for each in other._scores_of(scorer)}
+        scales = {each: other.scales[each] for each in hidden & other.scales.keys()}
+        return Scoresheet(self.judged | hidden & other.judged, scales | self.scales, self.cases)
+
+    def _scores_of(self, scorer: ScoreId) -> list[ScoreId]:
+        kind, name = scorer
+        return sorted(
+            each for each in self.ids if each[0] == kind and f"{each[1]}.".startswith(f"{name}.")
+        )
+
+    def _lowest(self, each: ScoreId, **more: Any) -> Score:
+        return Score(
+            False if each in self.judged else None,
+            value=self.scales[each].low if each in self.scales else None,
+            scorer=each[0],
+            key=each[1],
+            **more,
+        )
+
     def scores(self, run: RunRecord) -> Sequence[Score]:
         """The run's scores as they are counted, without its limits."""
         if is_measured(run):
-            return own_scores(run)
+            return [each for score in own_scores(run) for each in self._standing_for(score)]
         case = self.cases.get(run.case_id) if run.cell is None else None
         expected = (case and case.expected) or {}
         return [
-            Score(
-                False if (scorer, key) in self.judged else None,
-                value=self.scales[scorer, key].low if (scorer, key) in self.scales else None,
-                scorer=scorer,
-                key=key,
-                expected=expected.get(key) if scorer == FIELD_SCORER else None,
-            )
-            for scorer, key in sorted(self.ids)
-            if scorer != FIELD_SCORER or case is None or key in expected
+            self._lowest((kind, key), expected=expected.get(key) if kind == FIELD_SCORER else None)
+            for kind, key in sorted(self.ids)
+            if kind != FIELD_SCORER or case is None or key in expected
         ]
+
+    def _standing_for(self, score: Score) -> list[Score]:
+        if score.passed is not False or not is_scorer_failure(score):
+            return [score]
+        own = self._scores_of((score.scorer, score.key))
+        return [self._lowest(each, reason=score.reason) for each in own] or [score]
 
     def readings(self, runs: Sequence[RunRecord]) -> dict[ScoreId, Reading]:
         """One case's numeric scores."""

@@ -99,6 +99,8 @@ class Stopping(Stored):
     # The verdict rests on this many cases of the seeded order, up to and with this one.
     cases: int = 0
     last_case: str | None = None
+    # If runs were deselected or skipped, the verdict is not one on the whole dataset.
+    left_some_out: bool = False
     # None if it was never settled. The leader of several variants is `better` than the others.
     verdict: Verdict | None = None
     # The baseline, or the variant that led when this one was dropped.

@@ -4,6 +4,7 @@ Cases are weighed in their seeded order and never as they finish, since slow cas
 sample. `comparison` and `ranking` later reach the same verdicts from the stored records.
 """
 
+import copy
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,7 @@ from typing import Any, Literal
 from pytest_cefeval.analysis.comparison import overall_verdict, tested_measures
 from pytest_cefeval.analysis.difference import Pair
 from pytest_cefeval.analysis.pairing import pair_measures, same_content
-from pytest_cefeval.analysis.ranking import pairs_among
+from pytest_cefeval.analysis.ranking import pairs_among, ranked_measures
 from pytest_cefeval.analysis.runs import (
     UNIT_SCALE,
     ScoreId,
@@ -99,6 +100,13 @@ class _Duel:
         self._worse.add(-pair.most)
         self._not_much_better.add(-pair.most)
 
+    def reversed(self) -> "_Duel":
+        """The same evidence, with the sides swapped."""
+        other = copy.copy(self)
+        other._better, other._worse = self._worse, self._better
+        other._not_much_better, other._not_much_worse = self._not_much_worse, self._not_much_better
+        return other
+
     def holds_up(self, tests: int) -> bool:
         """Whether the candidate is shown to be worse by no more than the margin."""
         return _is_won(self._not_much_worse, tests)
@@ -152,14 +160,14 @@ class _AgainstBaseline:
 
 
 class _Race:
-    """Variants against each other, on the measure that ranks them."""
+    """Variants against each other. One measure ranks them, and every numeric score is tested."""
 
     def __init__(self, ids: Sequence[str], cases: Mapping[str, Case], margin: float) -> None:
         self.measure: ScoreId | None = None
-        self._tests = pairs_among(len(ids))
+        self._pairs = pairs_among(len(ids))
         self._sheet = Scoresheet.of((), cases)
-        self._totals = dict.fromkeys(ids, 0.0)
-        self._duels = {pair: _Duel(margin) for pair in itertools.combinations(ids, 2)}
+        self._totals: dict[str, dict[ScoreId, float]] = {each: defaultdict(float) for each in ids}
+        self._duels: dict[tuple[str, str, ScoreId], _Duel] = defaultdict(lambda: _Duel(margin))
         # Cases wait here until some run has a score, and so shows what the measure is.
         self._unweighed: list[_Runs] = []
 
@@ -169,36 +177,49 @@ class _Race:
         self._unweighed.append(runs)
         if self.measure is None and sheet.ids:
             self.measure = sheet.headline(is_suite=False)
-        if self.measure is None or sheet.scales.get(self.measure, UNIT_SCALE) != UNIT_SCALE:
+        if self.measure is None or not self._is_bounded(self.measure):
             return {}
         while self._unweighed:
-            self._add(self._unweighed.pop(), self.measure)
-        return self._settle()
+            self._add(self._unweighed.pop())
+        return self._settle(ranked_measures(sheet, self.measure))
 
-    def _add(self, runs: _Runs, measure: ScoreId) -> None:
-        readings = {
-            name: reading
-            for name in self._totals
-            if (reading := self._sheet.measures(runs.get(name, ())).get(measure))
-        }
-        for name, reading in readings.items():
-            self._totals[name] += reading.value
+    def _is_bounded(self, measure: ScoreId) -> bool:
+        return self._sheet.scales.get(measure, UNIT_SCALE) == UNIT_SCALE
+
+    def _add(self, runs: _Runs) -> None:
+        readings = {name: self._sheet.measures(runs.get(name, ())) for name in self._totals}
+        for name, own in readings.items():
+            for measure, reading in own.items():
+                self._totals[name][measure] += reading.value
         for first, second in itertools.combinations(readings, 2):
-            self._duels[first, second].add(Pair.of(readings[first], readings[second]))
+            for measure in filter(self._is_bounded, readings[first].keys() & readings[second]):
+                pair = Pair.of(readings[first][measure], readings[second][measure])
+                self._duels[first, second, measure].add(pair)
 
-    def _settle(self) -> _Settled:
-        leader = max(self._totals, key=self._totals.__getitem__)
-        verdicts = {
-            pair: self._duels[pair].verdict(self._tests)
-            for pair in itertools.combinations(self._totals, 2)
-        }
-        settled: _Settled = {}
-        for name in list(self._totals):
-            if verdicts.get((leader, name)) == "worse" or verdicts.get((name, leader)) == "better":
-                settled[name] = ("worse", leader)
-                del self._totals[name]
+    def _settle(self, measures: Sequence[ScoreId]) -> _Settled:
+        tests = self._pairs * len(measures)
+        leader = max(self._totals, key=lambda name: [self._totals[name][m] for m in measures])
+
+        def duel(first: str, second: str, measure: ScoreId) -> _Duel:
+            if not self._is_bounded(measure):
+                return _Duel(0)
+            if (second, first, measure) in self._duels:
+                return self._duels[second, first, measure].reversed()
+            return self._duels[first, second, measure]
+
+        def is_beaten(name: str) -> bool:
+            main, *others = (duel(leader, name, each) for each in measures)
+            # Another score drops only a variant that cannot turn out to rank well above the leader.
+            telling = [main, *others] if main.reversed().holds_up(tests) else [main]
+            return any(each.verdict(tests) == "worse" for each in telling)
+
+        beaten = [name for name in self._totals if name != leader and is_beaten(name)]
+        settled: _Settled = dict.fromkeys(beaten, ("worse", leader))
+        for name in beaten:
+            del self._totals[name]
         left = list(self._totals)
-        if all(verdicts[pair] == "equivalent" for pair in itertools.combinations(left, 2)):
+        among = (duel(*pair, each) for pair in itertools.combinations(left, 2) for each in measures)
+        if all(each.verdict(tests) == "equivalent" for each in among):
             settled |= dict.fromkeys(left, ("better" if len(left) == 1 else "equivalent", None))
         return settled
 
@@ -252,6 +273,11 @@ class Stopper:
         self._waiting[experiment_id, record.case_id].append(record)
         self._advance(self._tracks[experiment_id])
 
+    def deselect(self, experiment_id: str, case_id: str) -> None:
+        """Leave out a run from the start."""
+        self._stored[experiment_id].left_some_out = True
+        self.leave_out(experiment_id, case_id)
+
     def leave_out(self, experiment_id: str, case_id: str) -> None:
         """Stop waiting for one run, which will never come."""
         self._left_out[experiment_id, case_id] += 1
@@ -303,6 +329,7 @@ class Stopper:
                 stored = self._stored[each]
                 stored.cases = track.weighed
                 stored.last_case = case_id
+                stored.left_some_out |= bool(self._left_out[each, case_id])
                 if isinstance(track.judge, _Race):
                     stored.measure = track.judge.measure
                 if each in settled:

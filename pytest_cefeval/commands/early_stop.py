@@ -52,7 +52,7 @@ class EarlyStop(Gate):
                 self._stoppers[prefixes[eval]] = (stopper, experiment_id)
                 self._places[eval] = places
                 for run_id in set(eval.run_ids) - self._awaited[prefixes[eval]]:
-                    stopper.leave_out(experiment_id, run_id.case_id)
+                    stopper.deselect(experiment_id, run_id.case_id)
         self._recorded: set[tuple[str, RunId]] = set()
         if setting.options.experiment_id is not None:
             for eval, experiment_id in experiment_ids.items():

@@ -139,9 +139,10 @@ def finished(results: Results, unfinished: str, fully_scored: bool = True) -> Re
     is_whole = len(results.runs) >= (meta.planned_runs or 0) and not results.unreadable
     fully_scored = fully_scored and all(run.fault != NOT_SCORED for run in results.runs)
     stopping = stopping_of(meta)
+    is_settled = stopping and stopping.verdict and not stopping.left_some_out
     if is_whole and fully_scored:
         meta.status = "completed"
-    elif stopping and stopping.verdict and fully_scored and not results.unreadable:
+    elif is_settled and fully_scored and not results.unreadable:
         meta.status = SETTLED
     else:
         meta.status = unfinished

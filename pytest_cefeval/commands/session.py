@@ -16,7 +16,7 @@ from pytest_cefeval.commands.setting import Setting
 from pytest_cefeval.errors import StoreError, describe_exception
 from pytest_cefeval.names import counted
 from pytest_cefeval.redaction import redact_json
-from pytest_cefeval.results.keys import RunId
+from pytest_cefeval.results.keys import RunId, prefix_in
 from pytest_cefeval.results.records import Experiment
 from pytest_cefeval.runner.attempts import last_attempt
 from pytest_cefeval.runner.budget import Budget
@@ -110,7 +110,12 @@ class Session:
         self.fingerprint = Fingerprint(setting)
         self._ids = experiment_ids
         self._in_worker = in_worker
-        self._budgets: dict[object, Budget] = {}
+        self._budget = None
+        if options.max_cost is not None:
+            prefixes = [prefix_in(eval.scope, each) for eval, each in experiment_ids.items()]
+            self._budget = Budget(
+                options.max_cost, setting.store, prefixes, is_shard=bool(options.shard)
+            )
         self._releases: dict[Eval, Callable[[], None]] = {}
         self._notes: dict[Eval, list[str]] = defaultdict(list)
         self._started_at = time.time()
@@ -161,7 +166,7 @@ class Session:
             recording = replace(
                 self._recording, meta=meta, reused=reused.trace_of if reused else None
             )
-            recorder = Recorder(eval, self._ids[eval], recording, self._budget(eval))
+            recorder = Recorder(eval, self._ids[eval], recording, self._budget)
             self.recorders[eval] = recorder
             began_at, now = recorder.meta.git_commit, self.fingerprint.commit
             if began_at and now and began_at != now:
@@ -169,14 +174,6 @@ class Session:
                     f"the git commit changed since it began, from {began_at[:10]} to {now[:10]}"
                 )
         return self.recorders[eval]
-
-    def _budget(self, eval: Eval) -> Budget | None:
-        """The variants of a dataset share one."""
-        options = self.setting.options
-        if options.max_cost is None:
-            return None
-        budget = Budget(options.max_cost, self.setting.store, is_shard=bool(options.shard))
-        return self._budgets.setdefault(eval.grid, budget)
 
     def start(self, wanted: Iterable[tuple[Eval, RunId]], width: int | None) -> list[Run]:
         """Cases share one lane of that width, and cells get a lane for each provider.

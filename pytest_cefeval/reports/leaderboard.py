@@ -16,6 +16,7 @@ from pytest_cefeval.results.summary import TagSummary
 from pytest_cefeval.text import one_line
 
 _MOST_COLUMNS = 12
+_MOST_SENTENCES = 6
 _UNEVEN = "each score is over all of its own runs; rank and behind go by the cases weighed for both"
 _CONTENDED = "* shared its provider with other cells, so its time is not comparable"
 # Each run is in exactly one of these columns.
@@ -131,7 +132,19 @@ def leaderboard_sentences(board: Leaderboard) -> list[str]:
             rest = f"Not shown to be worse: {names}."
         sentences = [f"Best: {leader.name}, with {score}. {rest}"]
         sentences += _what_would_settle(level, board)
-    return sentences + _thrift(board)
+    return sentences + _other_scores(others) + _thrift(board)
+
+
+def _other_scores(standings: Sequence[Standing]) -> list[str]:
+    """The differences that the ranking score does not already show."""
+    return [
+        f"{each.name} is {found.verdict} than {each.against} in {one_line(name, 60)}: "
+        f"{figures.score(found.candidate, True)} against {figures.score(found.baseline, True)}."
+        for each in standings
+        if not (each.difference and each.difference.verdict == "worse")
+        for name, found in each.other_scores.items()
+        if found.verdict in ("better", "worse")
+    ][:_MOST_SENTENCES]
 
 
 def _what_would_settle(level: Sequence[Standing], board: Leaderboard) -> list[str]:

@@ -1,10 +1,10 @@
-"""What has been spent, across attempts, workers, shards and variants, and whether to spend more."""
+"""What has been spent, over all experiments, attempts, workers and shards, and what is left."""
 
 import contextlib
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from pytest_cefeval.errors import StoreError
@@ -33,33 +33,34 @@ class _Spending:
 
 
 class Budget:
-    """Runs in flight, and failed ones that reported no cost, count at the mean cost of a run.
+    """Runs in flight, and failed ones that reported no cost, count at their experiment's mean.
 
     Each process keeps its total at `spend/<attempt>-<writer>`, and reads those of the others.
     """
 
-    def __init__(self, limit: float, store: SpooledStore, *, is_shard: bool = False) -> None:
+    def __init__(
+        self, limit: float, store: SpooledStore, prefixes: Sequence[str], *, is_shard: bool = False
+    ) -> None:
         self._limit = limit
         self._store = store
         self._is_shard = is_shard
         self._writer = os.urandom(6).hex()
         self._changed = threading.Condition()
-        self._prefixes: list[str] = []
+        self._prefixes = prefixes
         self._ours: dict[Account, _Spending] = defaultdict(_Spending)
         self._theirs: dict[str, float] = {}
         # Earlier attempts may have run with no budget, and so have left no totals.
         self._recorded: dict[Account, float] = defaultdict(float)
-        self._priced_runs = 0
-        self._priced_total = 0.0
+        # By experiment: how many runs had a cost, and its sum.
+        self._priced: dict[str, tuple[int, float]] = {}
         self._unkeepable: str | None = None
 
     def cover(self, prefix: str, recorded: Iterable[RunRecord]) -> None:
         """Count an experiment, which has these records so far."""
         with self._changed:
-            self._prefixes.append(prefix)
             for record in recorded:
                 self._recorded[prefix, record.attempt] += record.spent
-                self._learn_price(record)
+                self._learn_price(prefix, record)
 
     def reserve(self, account: Account, stop_reason: Callable[[], str | None]) -> str | None:
         """Wait until another run can be afforded, or return why none will be."""
@@ -72,8 +73,9 @@ class Budget:
                 if is_blind and self._is_shard:
                     return "the budget cannot be kept: the store, with other shards' costs, is away"
                 has_room = self._committed() < self._limit - _ROUNDING
-                # The first run goes alone, to learn what a run costs.
-                if has_room and (self._priced_runs or not in_flight):
+                # An experiment's first run goes alone, to learn what a run costs.
+                is_alone = not (self._ours[account].in_flight if self._priced else in_flight)
+                if has_room and (account[0] in self._priced or is_alone):
                     self._ours[account].in_flight += 1
                     self._publish(account)
                     return None
@@ -97,22 +99,24 @@ class Budget:
             spending = self._ours[account]
             spending.paid += cost
             spending.unreported = max(0, spending.unreported - 1)
-            self._priced_runs += 1
-            self._priced_total += cost
+            self._add_price(account[0], cost)
             self._publish(account)
 
-    def _learn_price(self, record: RunRecord) -> bool:
+    def _add_price(self, prefix: str, cost: float) -> None:
+        runs, total = self._priced.get(prefix, (0, 0.0))
+        self._priced[prefix] = runs + 1, total + cost
+
+    def _learn_price(self, prefix: str, record: RunRecord) -> bool:
         metrics = record.metrics
         has_unpriced_calls = metrics.cost is None and metrics.steps
         if has_unpriced_calls or (metrics.cost is None and metrics.stray_cost is None):
             return False
-        self._priced_runs += 1
         # That this run's calls were reused says nothing of the next run's.
-        self._priced_total += max(record.spent, (metrics.cost or 0) + (metrics.judge_cost or 0))
+        self._add_price(prefix, max(record.spent, (metrics.cost or 0) + (metrics.judge_cost or 0)))
         return True
 
     def _learn_from(self, account: Account, record: RunRecord) -> None:
-        if self._learn_price(record):
+        if self._learn_price(account[0], record):
             return
         if record.status == "completed":
             advice = "; price its model under [tool.cefeval.prices], and ask streams for usage"
@@ -123,7 +127,7 @@ class Budget:
         elif record.fault is None:
             self._ours[account].unreported += 1
             unreported = sum(each.unreported for each in self._ours.values())
-            if not self._priced_runs and unreported >= _MOST_BLIND_FAILURES:
+            if not self._priced and unreported >= _MOST_BLIND_FAILURES:
                 self._unkeepable = (
                     f"the budget cannot be kept: {unreported} runs failed and reported no cost; "
                     "raise TargetError with an Outcome to report one"
@@ -131,7 +135,9 @@ class Budget:
 
     def _total(self, account: Account) -> float:
         spending = self._ours[account]
-        mean = self._priced_total / self._priced_runs if self._priced_runs else 0
+        # An experiment with no cost yet is taken to be as dear as the dearest.
+        known = [self._priced[account[0]]] if account[0] in self._priced else self._priced.values()
+        mean = max((total / runs for runs, total in known), default=0)
         return spending.paid + (spending.in_flight + spending.unreported) * mean
 
     def _committed(self) -> float:

@@ -4,7 +4,7 @@ import pytest
 
 from pytest_cefeval.analysis.ranking import are_rivals, rank
 from pytest_cefeval.reports.leaderboard import grid_table, leaderboard_sentences
-from tests.support.results import cell, experiment, run, verdicts
+from tests.support.results import cell, experiment, number, run, verdicts
 
 
 def variant(name, letters, cost=None):
@@ -117,3 +117,20 @@ def test_none_leads_for_having_run_only_easy_cases():
         ]
     )
     assert [each.params["model"] for each in board.standings] == ["good", "cut-short", "fair"]
+
+
+def similar(name, value, cost):
+    runs = [run(f"c{at}", number("similarity", value), cost=cost) for at in range(40)]
+    return experiment(runs, name, params={"model": name})
+
+
+def test_a_numeric_score_decides_where_every_case_passes():
+    board = rank([similar("small", 0.55, 0.001), similar("large", 0.95, 0.01)])
+    assert [(each.name, each.verdict) for each in board.standings] == [
+        ("model=large", None),
+        ("model=small", "worse"),
+    ]
+    assert leaderboard_sentences(board)[1:] == [
+        "model=small is worse than model=large in similarity: 0.550 against 0.950.",
+        "It is also the cheapest that is not shown to be worse, at $0.01 a run.",
+    ]

@@ -234,3 +234,16 @@ def test_an_error_fails_the_fields_that_its_case_expects_and_no_others():
 def test_a_value_that_is_no_number_is_in_no_mean():
     runs = [run("a", Score(key="n", value=float("nan"))), run("b", number("n", 2))]
     assert experiment(runs).meta.summary.fields["n"].mean == 2
+
+
+@pytest.mark.parametrize("broken", [30, 40])
+@pytest.mark.parametrize("key", ["quality", "quality.polite"])
+@pytest.mark.parametrize("passed", [True, None])
+def test_an_output_that_makes_a_scorer_raise_is_lowest_in_all_its_scores(broken, key, passed):
+    fine, raised = Score(passed, key=key, value=0.8), Score(False, "scorer raised X", key="quality")
+    old = experiment([run(f"c{at}", True, fine) for at in range(40)], "old")
+    new = experiment([run(f"c{at}", True, raised if at < broken else fine) for at in range(40)])
+    comparison = compare_results(old, new)
+    assert comparison.verdict == "worse"
+    assert comparison.scores[key].candidate == pytest.approx(0.8 * (40 - broken) / 40)
+    assert gate_failures(new, None, f"{key}=0.5", False)

@@ -6,6 +6,7 @@ import statistics
 import pytest
 
 from pytest_cefeval.analysis.gates import gate_failures
+from pytest_cefeval.analysis.ranking import rank
 from pytest_cefeval.analysis.sequential import sequential_interval, sequential_test
 from pytest_cefeval.analysis.stopping import Stopper, seeded_order, why_not_stoppable
 from pytest_cefeval.analysis.summary import summarize
@@ -192,3 +193,27 @@ def test_what_cannot_work_is_said_beforehand():
     assert "suite" in why([Experiment(id="a", dataset="s", kind="suite")])
     unscored = {"a": baseline_of(cases, always())}
     assert "scored none" in why_not_stoppable(one, cases, unscored, margin=0.03)
+
+
+def scoring(value):
+    return lambda at, repeat: run(f"c{at}", number("similarity", value))
+
+
+def test_a_race_is_decided_by_a_numeric_score_where_every_case_passes():
+    trial = drive(numbered(600), {"small": scoring(0.55), "large": scoring(0.95)})
+    assert [trial.stopper.verdict(name) for name in ("small", "large")] == ["worse", "better"]
+    assert [(each.verdict, each.dropped) for each in trial.leaderboard().standings] == [
+        (None, False),
+        ("worse", True),
+    ]
+    assert trial.share < 1
+
+
+def test_a_variant_is_not_last_for_having_lost_to_one_that_is_not_on_the_board():
+    cases = numbered(600)
+    good, _ = drive(
+        cases, {"good": lambda at, _: run(f"c{at}", at % 5 > 0), "top": always(True)}
+    ).experiments
+    poor = baseline_of(cases, lambda at, _: run(f"c{at}", at % 5 == 0))
+    assert good.meta.stopping["verdict"] == "worse"
+    assert rank([poor, good]).standings[0].experiment == "good"

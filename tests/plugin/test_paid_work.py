@@ -77,3 +77,12 @@ def test_a_few_cases_that_all_error_fail_the_regression_gate(evals):
     evals.run("--cef-experiment", "old").expect()
     gated = ("--cef-baseline", "old", "--cef-fail-on-regression")
     assert "GATE FAILED" in evals.run(*gated, "--cef-target", "app:by_skill").expect(1).out
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_one_budget_covers_all_the_datasets_of_a_command(evals, workers):
+    for name in "def":
+        evals.dataset(cases(10, cost=1), name)
+    evals.pytest("--cef-dataset", "--cef-max-cost", "5", "-n", workers).expect()
+    # Two workers may take the last dollar at the same moment.
+    assert 5 <= len(evals.calls()) <= 5 + int(workers)

@@ -84,7 +84,8 @@ def test_later_cases_do_not_wait_for_a_test_whose_fixture_failed(graded):
     )
     skills = ("--cef-param=skill=0.85", "--cef-param=skill=1")
     graded.pytest("test_it.py", *EARLY, *skills, "--tb=no").expect(1)
-    assert [meta["status"] for meta in graded.metas()] == ["settled"] * 2
+    endings = {(meta["status"], meta["stopping"]["verdict"]) for meta in graded.metas()}
+    assert endings == {("partial", "worse"), ("partial", "better")}
 
 
 @pytest.mark.parametrize(
@@ -98,3 +99,11 @@ def test_later_cases_do_not_wait_for_a_test_whose_fixture_failed(graded):
 def test_where_it_cannot_work_it_says_so_before_any_call(graded, args, why):
     assert why in graded.run(*EARLY, *args).expect(4).err
     graded.assert_untouched()
+
+
+def test_a_selection_stops_early_but_passes_no_gate(with_baseline):
+    chosen = (*AGAINST_OLD, "--cef-margin", "0.2", "-k", "not c29", "--cef-fail-on-regression")
+    out = with_baseline.run(*chosen, env={"SKILL": "0.9"}).expect(1).out
+    assert "the experiment is partial" in out
+    assert newest(with_baseline)["stopping"]["verdict"] == "equivalent"
+    assert len(with_baseline.calls()) < CASES / 2

@@ -6,6 +6,7 @@ from pytest_cefeval.runner.budget import Budget
 from pytest_cefeval.store.spool import SpooledStore
 
 ACCOUNT = ("workflows/w/experiments/e/", 1)
+OTHER = ("workflows/w/experiments/other/", 1)
 
 
 def record(cost, status="completed"):
@@ -15,7 +16,7 @@ def record(cost, status="completed"):
 @pytest.fixture
 def budget(opened):
     def make(limit, recorded=(), **options):
-        made = Budget(limit, SpooledStore(opened), **options)
+        made = Budget(limit, SpooledStore(opened), [ACCOUNT[0], OTHER[0]], **options)
         made.cover(ACCOUNT[0], recorded)
         return made
 
@@ -33,7 +34,9 @@ def spend(budget, records, account=ACCOUNT):
 
 def test_runs_in_flight_count_at_what_a_run_has_cost(attempt, opened):
     calls = []
-    made = attempt(60, lambda case: calls.append(case) or 1, budget=Budget(5, SpooledStore(opened)))
+    made = attempt(
+        60, lambda case: calls.append(case) or 1, budget=Budget(5, SpooledStore(opened), [])
+    )
     made.start(32).finish()
     assert len(calls) == 5
     assert {run.not_run for run in made.runs} == {None, "the budget of $5 is used up"}
@@ -56,9 +59,8 @@ def test_a_late_cost_takes_the_place_of_the_guess(budget):
 
 
 def test_earlier_records_and_other_variants_count(budget):
-    made, other = budget(5, [record(2)]), ("workflows/w/experiments/other/", 2)
-    made.cover(other[0], [])
-    assert spend(made, [record(1)] * 2, other) == (2, None)
+    made = budget(5, [record(2)])
+    assert spend(made, [record(1)] * 2, OTHER) == (2, None)
     assert spend(made, [record(1)] * 9, (ACCOUNT[0], 2))[0] == 1
 
 
@@ -83,3 +85,12 @@ def test_a_shard_stops_while_it_cannot_see_the_others(budget, opened, monkeypatc
     made = budget(5, is_shard=True)
     go_away(opened.store, monkeypatch)
     assert "the store, with other shards' costs, is away" in spend(made, [record(1)])[1]
+
+
+def test_a_dear_experiment_in_flight_does_not_count_at_a_cheap_ones_mean(budget):
+    made = budget(10)
+    spend(made, [record(0.001)] * 50)
+    spend(made, [record(5)], OTHER)
+    assert made.reserve(OTHER, lambda: None) is None
+    asked = iter([None, "it had to wait"])
+    assert made.reserve(OTHER, lambda: next(asked)) == "it had to wait"
