@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -93,7 +94,7 @@ class CellRun:
             if current.status == "ok" and (work := folder.work()):
                 current.artifacts[WORK] = work
         except Exception as error:
-            current.fail(_reason(error), is_fault=True)
+            current.fail(self._reason(error), is_fault=True)
             current.keep({FAULT: traceback.format_exc()})
         return current
 
@@ -144,7 +145,8 @@ class CellRun:
 
     def _fail(self, record: RunRecord, error: Exception) -> None:
         is_fault = not isinstance(error, Wrecked)
-        rows.fail_grading(record, _reason(error), is_fault=is_fault, can_regrade=self._is_stored)
+        reason = self._reason(error)
+        rows.fail_grading(record, reason, is_fault=is_fault, can_regrade=self._is_stored)
         details = rows.as_artifact("".join(traceback.format_exception(error)))
         self._attach(artifact_folder(record), {FAULT: details})
 
@@ -171,6 +173,7 @@ class CellRun:
             raise grading.TaskFault(f"{step} did not end within {limit_s:g} s") from None
         return result
 
-
-def _reason(error: Exception) -> str:
-    return str(error) if isinstance(error, CefError) else describe_exception(error)
+    def _reason(self, error: Exception) -> str:
+        """Without the cell's random folder, so that reports can count equal reasons."""
+        text = str(error) if isinstance(error, CefError) else describe_exception(error)
+        return re.sub(rf"{re.escape(str(self.workspace.folder))}/\w+", "<cell>", text)

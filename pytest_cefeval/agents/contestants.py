@@ -74,6 +74,21 @@ class Contestant:
             "filesAndEnv": given,
         }
 
+    def own_code(self, project: Project) -> dict[str, str]:
+        """A digest of each file in the project that its command names, and that it cannot write."""
+        root, config = project.root.resolve(), self.agent.config
+        writable = [path.resolve() for path in granted_paths(project, config.writable)]
+        files = [
+            path
+            for path in map(Path.resolve, self.agent.named_files())
+            if path.is_relative_to(root) and not any(map(path.is_relative_to, writable))
+        ]
+        # With no sandbox, any but the program may be a log.
+        return {
+            str(path.relative_to(root)): hashlib.sha256(path.read_bytes()).hexdigest()
+            for path in (files if config.sandbox else files[:1])
+        }
+
 
 def names_in(file: TomlFile, key: str, problems: Problems) -> list[str]:
     """The texts in a list, whatever else is wrong with it."""

@@ -101,6 +101,7 @@ def make_record(suite: Suite, run: Run, tries: list[Try]) -> RunRecord:
         "errorMessage": error or "",
         "contestant": contestant.name,
         "agent": contestant.agent.name,
+        "sandbox": contestant.agent.config.sandbox,
     }
     commits = [_shown(line) for line in last.commits[:MAX_COMMITS_LISTED]]
     output: dict[str, Any] = {"metrics": {}, "composite": 0.0, "commits": commits}

@@ -1,6 +1,7 @@
 """A suite as the runner sees it."""
 
 import dataclasses
+import functools
 import hashlib
 import os
 import platform
@@ -171,16 +172,29 @@ class SuiteEval(CellEval):
 
     def describe(self, experiment_id: str) -> dict[str, Any]:
         self.rehearse()
-        versions: dict[str, Any] = {}
-        for agent in {each.agent.name: each.agent for each in self.suite.contestants}.values():
-            versions |= agent.versions()
+        ours = {"git": git_version(), "python": platform.python_version()}
         return {
             "kind": "suite",
             "workflow_id": self.suite.task.name,
             "dataset": self.name,
             "repeats": self.repeats,
-            "tool_versions": versions | {"git": git_version(), "python": platform.python_version()},
+            "tool_versions": self._versions | ours,
         }
+
+    @functools.cached_property
+    def _versions(self) -> dict[str, Any]:
+        agents = {each.agent.name: each.agent for each in self.suite.contestants}.values()
+        return {name: version for agent in agents for name, version in agent.versions().items()}
+
+    @functools.cached_property
+    def code(self) -> dict[str, Any]:  # type: ignore[override]
+        """What a resume must find unchanged, beyond the settings."""
+        found = {f"the version of {name}": version for name, version in self._versions.items()}
+        found["task"] = self.suite.task
+        for contestant in self.suite.contestants:
+            found[f"`personal` of {contestant.agent.name}"] = contestant.agent.config.personal
+            found |= contestant.own_code(self.suite.project)
+        return found
 
     def rehearse(self) -> None:
         """Grades an untouched repo to learn the metrics' names before any agent is paid."""

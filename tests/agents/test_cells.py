@@ -18,7 +18,7 @@ from tests.support.suites import COMMIT, TidyTask, suite_toml
 COLUMNS = (
     "runId cellId fixture model provider thinking rep status attempts contended wallS modelTimeS "
     "ttftS assistantTurns subagents tokensInput tokensOutput tokensCacheRead tokensCacheWrite "
-    "costUsd priced composite errorMessage contestant agent commits clean"
+    "costUsd priced composite errorMessage contestant agent sandbox commits clean"
 )
 PRICED = {"models": {"p/m": {"input-price": 2.0, "output-price": 10.0, "cache-read-price": 0.5}}}
 USE = """echo '{"tokensInput": 1000, "tokensOutput": 100, "tokensCacheRead": 2000}' \
@@ -57,6 +57,11 @@ def test_perfect_work_scores_zero_without_a_clean_end(bench, ending, status, sai
     assert (record.cell["clean"], record.cell["composite"]) == (True, 0)
     assert (record.passed, record.fault) == (False, None)
     assert said in record.error
+
+
+def test_a_faults_reason_is_the_same_in_every_cell(bench):
+    bench.task.grade = lambda _, prepared: (prepared.repo / "answer").read_text()
+    assert bench.run().fault.endswith("No such file or directory: '<cell>/work/repo/answer'")
 
 
 def test_expected_decides_the_verdict(bench):

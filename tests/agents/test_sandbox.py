@@ -138,6 +138,7 @@ def test_with_no_sandbox_to_be_had_a_suite_is_refused_until_it_is_switched_off(s
     printed = sandbox.pytest("--cef-suite", "s", "--cef-json", "out.json").expect().out
     reports = [next(sandbox.root.glob(f".cefeval/**/{name}")) for name in REPORTS]
     assert NOTICE in printed
+    assert [record["cell"]["sandbox"] for record in sandbox.records().values()] == [False]
     assert [path.name for path in reports if NOTICE not in path.read_text()] == []
     assert '"sandbox":false' in (sandbox.root / "out.json").read_text().replace(" ", "")
 
