@@ -115,23 +115,31 @@ def _check_start(fixture: Fixture, file: TomlFile) -> None:
             raise InputError(f"{place}: {source} is a repository, so [source] needs a `commit`")
         if not any(folder_files(Path(source))):
             raise InputError(f"{place}: {source} is not a folder with files in it")
+        for path in repos.declared_submodules(Path(source)):
+            if not any(folder_files(Path(source, path))):
+                raise InputError(f"{place}: the submodule {path} in {source} has no files")
+
+
+def starts_empty(fixture: Fixture) -> bool:
+    """Whether `materialize` would make an empty repository, unasked."""
+    folder = Path(fixture.dir)
+    has_start = _history(fixture) or (folder / "dirty.patch").exists() or source_repo(fixture)
+    return not (has_start or fixture.source.get("empty")) and (folder / "fixture.toml").exists()
 
 
 def unused_entries(fixture: Fixture) -> list[Path]:
-    """What the folder holds if `materialize` would make an empty repository, unasked."""
-    folder = Path(fixture.dir)
-    has_start = _history(fixture) or (folder / "dirty.patch").exists() or source_repo(fixture)
-    if has_start or fixture.source.get("empty") or not (folder / "fixture.toml").exists():
-        return []
-    return sorted(path for path in folder.iterdir() if path.name not in {*_LITTER, "fixture.toml"})
+    """What the folder of a fixture that `starts_empty` holds."""
+    paths = Path(fixture.dir).iterdir() if starts_empty(fixture) else ()
+    return sorted(path for path in paths if path.name not in {*_LITTER, "fixture.toml"})
 
 
 def emptiness(fixture: Fixture) -> str:
-    """What to tell of a fixture that has `unused_entries`."""
+    """What to tell of a fixture that `starts_empty`."""
     names = some_of(path.name for path in unused_entries(fixture))
     return (
-        f"{Path(fixture.dir, 'fixture.toml')}: materialize() gives an empty repository, without "
-        f"{names}; put the agent's files in repo/, or set `empty = true` under [source]"
+        f"{Path(fixture.dir, 'fixture.toml')}: materialize() gives an empty repository"
+        f"{names and f', without {names}'}; put the agent's files in repo/, or set `repo` or "
+        "`empty = true` under [source]"
     )
 
 

@@ -129,22 +129,22 @@ def check_out(source: str, commit_id: str, repo: Path) -> None:
     run_git(repo, "reset", "--quiet", "--hard")
     shutil.rmtree(repo / ".git/logs")
     for path, pinned in submodules(repo).items():
-        name, url = _declared_submodule(repo, path)
+        name, url = declared_submodules(repo).get(path, (path, None))
         check_out(_submodule_source(source, path, name, url, pinned), pinned, repo / path)
         run_git(repo, "config", f"submodule.{name}.url", f"./{path}")
 
 
-def _declared_submodule(repo: Path, path: str) -> tuple[str, str | None]:
-    """Its name and URL in .gitmodules."""
-    listed = ""
-    if (repo / ".gitmodules").is_file():
-        listed = run_git(repo, "config", "--file", ".gitmodules", "--list", "-z")
+def declared_submodules(folder: Path) -> dict[str, tuple[str, str | None]]:
+    """The name and URL of each in .gitmodules, by its path."""
+    if not (folder / ".gitmodules").is_file():
+        return {}
+    listed = run_git(folder, "config", "--file", ".gitmodules", "--list", "-z")
     settings = dict(entry.partition("\n")[::2] for entry in listed.split("\0"))
-    for key, value in settings.items():
-        if key.endswith(".path") and value == path:
-            section = key.removesuffix(".path")
-            return section.removeprefix("submodule."), settings.get(f"{section}.url")
-    return path, None
+    sections = (key.removesuffix(".path") for key in settings if key.endswith(".path"))
+    return {
+        settings[f"{each}.path"]: (each.removeprefix("submodule."), settings.get(f"{each}.url"))
+        for each in sections
+    }
 
 
 def _submodule_source(source: str, path: str, name: str, url: str | None, pinned: str) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 from pytest_cefeval.agents import grading, rows
 from pytest_cefeval.agents.adapters.base import Usage
 from pytest_cefeval.agents.cell import CellRun, WorkMissing
-from pytest_cefeval.agents.fixtures import emptiness, unused_entries
+from pytest_cefeval.agents.fixtures import emptiness, starts_empty
 from pytest_cefeval.agents.git import git_version
 from pytest_cefeval.agents.oracle import trial
 from pytest_cefeval.agents.scratch import scratch_root
@@ -131,9 +131,8 @@ class SuiteEval(CellEval):
             )
             for key, cell in suite.cells.items()
         }
-        self.warnings = [
-            emptiness(each) for each in suite.fixtures.values() if unused_entries(each)
-        ][:_MOST_WARNINGS]
+        empty = [each for each in suite.fixtures.values() if starts_empty(each)]
+        self.warnings = [emptiness(each) for each in empty[:_MOST_WARNINGS]]
         # Between call and score, each with the record that it gave.
         self._called: dict[Run, tuple[CellRun, RunRecord]] = {}
 

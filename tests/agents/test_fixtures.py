@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pytest_cefeval.agents.fixtures import load_fixtures, materialize
+from pytest_cefeval.agents.fixtures import load_fixture, load_fixtures, materialize
 from pytest_cefeval.agents.git import run_git
 from pytest_cefeval.agents.tasks import Fixture, Group
 from pytest_cefeval.errors import InputError
 from tests.support.repos import commit
-from tests.support.suites import DIRTY_PATCH, FIRST_PATCH, write_fixture
+from tests.support.suites import DIRTY_PATCH, FIRST_PATCH, suite_toml, write_fixture
 
 
 @pytest.fixture
@@ -175,3 +175,20 @@ def test_an_empty_start_is_never_silent(bench):
     assert "empty repository, without answer.txt" in bench.load().warnings[0]
     (folder / "fixture.toml").write_text("[source]\nempty = true")
     assert bench.load().warnings == []
+
+
+def test_a_fixture_whose_source_is_misspelt_gives_a_warning(bench):
+    (folder := bench.root / "fixtures/two").mkdir()
+    (folder / "fixture.toml").write_text('[source]\npath = "../app"\ncommit = "v1"\n')
+    [warning] = bench.load(suite=suite_toml(fixtures=None)).warnings
+    assert warning.startswith(f"{folder}/fixture.toml: materialize() gives an empty repository;")
+
+
+def test_a_plain_folder_whose_submodule_was_never_filled_is_refused(tmp_path):
+    (tmp_path / "repo/lib").mkdir(parents=True)
+    (tmp_path / "repo/.gitmodules").write_text('[submodule "lib"]\npath = lib\nurl = ../lib\n')
+    (tmp_path / "fixture.toml").write_text('id = "one"')
+    with pytest.raises(InputError, match=r"the submodule lib in .* has no files"):
+        load_fixture(tmp_path)
+    (tmp_path / "repo/lib/a.txt").write_text("")
+    assert load_fixture(tmp_path).id == "one"
