@@ -14,7 +14,7 @@ from typing import Any
 
 from pytest_cefeval.agents import changes, grading, repos
 from pytest_cefeval.agents.contestants import granted_paths
-from pytest_cefeval.agents.git import GitError, isolated_environ, run_git
+from pytest_cefeval.agents.git import GitError, neutral_config, run_git
 from pytest_cefeval.agents.grader_commands import GraderCommands
 from pytest_cefeval.agents.home import Home
 from pytest_cefeval.agents.processes import Supervisor
@@ -89,8 +89,7 @@ class CellFolder:
 
     def read_state(self, supervisor: Supervisor) -> RepoState:
         """In the sandbox: a repo nested in this one can still make git run a program."""
-        git_config = isolated_environ()["GIT_CONFIG_GLOBAL"]
-        sandbox = self.sandbox and self.sandbox.allowing("read", [git_config])
+        sandbox = self.sandbox and self.sandbox.allowing("read", [neutral_config()])
         (files := self.folder / "state").mkdir()
         sandbox = sandbox and sandbox.allowing("write", [self.workdir, files])
         self.state = read_state(self.prepared, files, supervisor, sandbox)

@@ -63,14 +63,19 @@ def isolated(environment: Mapping[str, str], user_config: Path) -> dict[str, str
     }
 
 
+def neutral_config() -> Path:
+    """A real file: `git config --global` would replace /dev/null if it could."""
+    path = private_folder() / "gitconfig"
+    with _lock:
+        if not path.exists():
+            path.write_text(NEUTRAL_CONFIG)
+    return path
+
+
 def isolated_environ() -> dict[str, str]:
     """Our environment, with a neutral git setup in place of the user's."""
-    # A real file: `git config --global` would replace /dev/null if it could.
-    user_config = private_folder() / "gitconfig"
     with _lock:
-        if not user_config.exists():
-            user_config.write_text(NEUTRAL_CONFIG)
-        return isolated(os.environ, user_config) | _NO_PROGRAMS
+        return isolated(os.environ, neutral_config()) | _NO_PROGRAMS
 
 
 def users_environ() -> dict[str, str]:

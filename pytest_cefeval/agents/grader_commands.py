@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 
-from pytest_cefeval.agents.git import isolated_environ
+from pytest_cefeval.agents.git import neutral_config
 from pytest_cefeval.agents.home import Home
 from pytest_cefeval.agents.sandbox import Sandbox, named_paths, paths_in
 
@@ -75,7 +75,7 @@ class GraderCommands:
         named = [cwd, *named_paths(argv), *(path for value in values for path in paths_in(value))]
         if program := shutil.which(argv[0]):
             named.append(Path(program).absolute())
-        readable = [*self.home.readable, Path(isolated_environ()["GIT_CONFIG_GLOBAL"])]
+        readable = [*self.home.readable, neutral_config()]
         writable = [self._cell, *self.home.writable]
         listable: list[Path] = []
         # What lies in the cell is allowed already, and may be a link that the agent made.

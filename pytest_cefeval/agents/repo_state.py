@@ -1,14 +1,13 @@
 """A repo after the agent has left it: its git settings put back, and what git says has changed."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_cefeval.agents.git import isolated_environ
 from pytest_cefeval.agents.home import is_own_file
-from pytest_cefeval.agents.processes import Finished, Supervisor
+from pytest_cefeval.agents.processes import Supervisor
 from pytest_cefeval.agents.sandbox import Sandbox
 from pytest_cefeval.agents.scratch import remove
 from pytest_cefeval.agents.tasks import PreparedRun
@@ -17,7 +16,25 @@ from pytest_cefeval.redaction import without_secrets
 MAX_DIFF_BYTES = 64 * 2**20
 # What changes git's answers, or makes it run programs, without being part of the work.
 _SETTINGS = ("config", "config.worktree", "commondir", "shallow", "hooks", "info")
-_GIT_TIMEOUT_S = 60
+_GIT_TIMEOUT_S = 180
+# One script, as entering the sandbox takes longer than these commands do. The log goes to stdout
+# and the status to stderr. It exits with 1 if either failed, and with 2 if the diff did.
+_READ_STATE = r"""
+git() { command git --no-optional-locks -c core.quotePath=false "$@"; }
+base=$1 index=$2 patch=$3 code=0
+git log --reverse --name-status '--format=commit %h %s%nAuthor: %an <%ae>%n%w(0,4,4)%+b' \
+    "$base..HEAD" -- 2>&1 || code=1
+status=$(git status --short --branch --untracked-files=all) || code=1
+printf '%s\n' "$status" >&2
+case $status in *'?? '*)
+    # A diff shows only the files that the index knows, so a copy of it learns the new ones.
+    export GIT_INDEX_FILE="$index"
+    { cp -p .git/index "$index"; git add --intent-to-add --all --ignore-errors; } >/dev/null 2>&1
+esac
+git diff --binary --no-renames --submodule=diff --no-ext-diff --no-textconv --output="$patch" \
+    "$base" -- || code=2
+exit $code
+"""
 _Snapshot = dict[str, tuple[int, bytes]]
 
 
@@ -81,33 +98,14 @@ def read_state(
     prepared: PreparedRun, folder: Path, supervisor: Supervisor, sandbox: Sandbox | None
 ) -> RepoState:
     """Changes nothing in the repo. `folder` takes the files that this needs."""
-    environment = without_secrets(isolated_environ())
-
-    def git(*args: str) -> Finished:
-        argv = ["git", "--no-optional-locks", "-c", "core.quotePath=false", *args]
-        return supervisor.run(argv, prepared.repo, environment, _GIT_TIMEOUT_S, sandbox=sandbox)
-
-    base, patch = prepared.base_tip, folder / "diff.patch"
-    layout = "--format=commit %h %s%nAuthor: %an <%ae>%n%w(0,4,4)%+b"
-    log = git("log", "--reverse", "--name-status", layout, f"{base}..HEAD", "--")
-    status = git("status", "--short", "--branch", "--untracked-files=all")
-    if "\n?? " in status.stdout:
-        # A diff shows only the files that the index knows, so a copy of it learns the new ones.
-        environment["GIT_INDEX_FILE"] = str(folder / "index")
-        if is_own_file(index := prepared.repo / ".git/index"):
-            shutil.copy2(index, folder / "index")
-        git("add", "--intent-to-add", "--all", "--ignore-errors")
-    whole = ("--binary", "--no-renames", "--submodule=diff", "--no-ext-diff", "--no-textconv")
-    patch.touch()
-    diff = git("diff", *whole, f"--output={patch}", base, "--")
-    lines = log.stdout.split("\n")
-    is_usable = diff.ok and is_own_file(patch) and patch.stat().st_size <= MAX_DIFF_BYTES
+    environment, patch = without_secrets(isolated_environ()), folder / "diff.patch"
+    argv = ["sh", "-c", _READ_STATE, "sh", prepared.base_tip, str(folder / "index"), str(patch)]
+    done = supervisor.run(argv, prepared.repo, environment, _GIT_TIMEOUT_S, sandbox=sandbox)
+    lines = done.stdout.split("\n")
+    has_diff = done.ending == "exited" and done.code in (0, 1) and is_own_file(patch)
     return RepoState(
         commits=[line.removeprefix("commit ") for line in lines if line.startswith("commit ")],
-        texts={
-            "git-log.txt": log.stdout + log.stderr,
-            "git-status.txt": status.stdout + status.stderr + diff.stderr,
-        },
-        diff=patch.read_bytes() if is_usable else None,
-        readable=log.ok and status.ok and diff.ok,
+        texts={"git-log.txt": done.stdout, "git-status.txt": done.stderr},
+        diff=patch.read_bytes() if has_diff and patch.stat().st_size <= MAX_DIFF_BYTES else None,
+        readable=done.ok,
     )

@@ -10,7 +10,7 @@ import pytest
 import tomli
 
 from pytest_cefeval.agents.fixtures import load_fixture, materialize
-from pytest_cefeval.agents.git import isolated_environ, run_git
+from pytest_cefeval.agents.git import neutral_config, run_git
 from pytest_cefeval.agents.suite import SuiteTable
 from pytest_cefeval.config import Config
 from tests.support.repos import FIX, commit, make_instance
@@ -27,7 +27,7 @@ def block(page, holding):
 def shell(sandbox, script):
     """Runs commands as they are typed."""
     path = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
-    identity = {"GIT_CONFIG_GLOBAL": isolated_environ()["GIT_CONFIG_GLOBAL"]}
+    identity = {"GIT_CONFIG_GLOBAL": str(neutral_config())}
     environment = sandbox.env | identity | {"PATH": path}
     done = subprocess.run(
         ["sh", "-ec", script], cwd=sandbox.root, env=environment, capture_output=True, text=True

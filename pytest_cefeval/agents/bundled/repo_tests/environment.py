@@ -108,7 +108,8 @@ def _build(instance: Instance, commit: str, folder: Path) -> Environment:
     base_tip = _leave_clean(folder / "repo")
     chosen = next(name for name in _VIRTUAL_ENVIRONMENTS if (folder / name / "pyvenv.cfg").exists())
     borrows = _complete(folder / chosen, folder / "repo")
-    mentions = [name for name in stamps(folder) if _mentions(folder / name, folder)]
+    written = (name for name in stamps(folder) if instance.setup or not name.startswith("repo/"))
+    mentions = [name for name in written if _mentions(folder / name, folder)]
     rewritten = {parent for name in mentions for parent in Path(name).parents}
     packages = (path for path in _site_packages(folder / chosen).iterdir() if path.is_dir())
     shared = [
