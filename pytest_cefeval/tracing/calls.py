@@ -114,7 +114,7 @@ class PacedCall:
             if run.has_ended:
                 return
             try:
-                with self._queueing():
+                with self.queueing():
                     for seconds in self._gate.naps(turn, is_retry=self.tries > 0):
                         if run.has_ended:
                             return
@@ -127,7 +127,8 @@ class PacedCall:
         self._sent_at = time.perf_counter()
         self._on_sent()
 
-    def _queueing(self) -> AbstractContextManager[object]:
+    def queueing(self) -> AbstractContextManager[object]:
+        """Around a wait that shows that more runs would be of no use."""
         return contextlib.nullcontext()
 
     def _on_sent(self) -> None:
@@ -236,12 +237,24 @@ class TracedCall(PacedCall):
             return _turned_down(call.error)
         return None
 
+    def wait(self) -> Answer | None:
+        if self._run.width:
+            with self._run.width.timing_lag():
+                time.sleep(0)
+        return super().wait()
+
+    async def wait_async(self) -> Answer | None:
+        if self._run.width:
+            with self._run.width.timing_lag():
+                await asyncio.sleep(0)
+        return await super().wait_async()
+
     def _skips_the_window(self) -> bool:
         # The run may not read one stream until it has the next.
         return bool(self._run.open_calls)
 
-    def _queueing(self) -> AbstractContextManager[object]:
-        return self._run.width.waiting() if self._run.width else super()._queueing()
+    def queueing(self) -> AbstractContextManager[object]:
+        return self._run.width.waiting() if self._run.width else super().queueing()
 
     def _on_sent(self) -> None:
         self._call.started_at = timestamp()
@@ -256,7 +269,8 @@ class TracedCall(PacedCall):
         if ticket := super()._take_ticket():
             self._run.open_calls.discard(self._abandon)
             if self._run.width:
-                self._run.width.note_back(answered=self._headers is not None)
+                took_s = time.perf_counter() - self._sent_at
+                self._run.width.note_back(None if self._headers is None else took_s)
         return ticket
 
     def _stopped(self) -> Answer:

@@ -1,7 +1,9 @@
 """What stands in for each HTTP client's way of sending, and picks out the model calls."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from pytest_cefeval.redaction import register_secret
@@ -11,6 +13,8 @@ from pytest_cefeval.tracing.sending import send_aiohttp, send_httpx, send_httpx_
 from pytest_cefeval.tracing.tracer import tracer_of_caller
 
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+# The clients that have been seen to tell when a request gets its connection.
+_telling = weakref.WeakSet[Any]()
 
 
 def _model_call(
@@ -38,20 +42,50 @@ def _httpx_call(httpx: Any, request: Any) -> TracedCall | None:
     return call
 
 
+@contextlib.contextmanager
+def _watching_pool(call: TracedCall, client: Any, request: Any, is_async: bool) -> Iterator[None]:
+    """A call is still queueing until the client's own pool, which may be small, lets it out."""
+    with contextlib.ExitStack() as in_pool:
+
+        def let_out(*event: object) -> None:
+            _telling.add(client)
+            in_pool.close()
+
+        async def let_out_async(*event: object) -> None:
+            let_out()
+
+        if "trace" not in request.extensions:
+            request.extensions["trace"] = let_out_async if is_async else let_out
+            in_pool.callback(request.extensions.pop, "trace", None)
+            if client in _telling:
+                in_pool.enter_context(call.queueing())
+        yield
+
+
 def _sync_httpx(httpx: Any, original: Any) -> Any:
     def send(client: Any, request: Any, **options: Any) -> Any:
-        once = functools.partial(original, client, request, **options)
-        call = _httpx_call(httpx, request)
-        return send_httpx(httpx, call, request, once) if call else once()
+        if not (call := _httpx_call(httpx, request)):
+            return original(client, request, **options)
+
+        def once() -> Any:
+            with _watching_pool(call, client, request, is_async=False):
+                return original(client, request, **options)
+
+        return send_httpx(httpx, call, request, once)
 
     return send
 
 
 def _async_httpx(httpx: Any, original: Any) -> Any:
     async def send(client: Any, request: Any, **options: Any) -> Any:
-        once = functools.partial(original, client, request, **options)
-        call = _httpx_call(httpx, request)
-        return await (send_httpx_async(httpx, call, request, once) if call else once())
+        if not (call := _httpx_call(httpx, request)):
+            return await original(client, request, **options)
+
+        async def once() -> Any:
+            with _watching_pool(call, client, request, is_async=True):
+                return await original(client, request, **options)
+
+        return await send_httpx_async(httpx, call, request, once)
 
     return send
 
