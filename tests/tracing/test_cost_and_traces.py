@@ -105,3 +105,28 @@ def test_a_test_body_is_traced(project):
     project.pytest("test_body.py", "-o", "pythonpath=.", "--cef-experiment=first").expect()
     assert project.summary()["totalCost"] == pytest.approx(3 * COST)
     assert "Ticket 2" in json.dumps(project.trace("c2.1"))
+
+
+TOOLS_TEST = """
+    import pytest
+
+    @pytest.mark.cef_dataset("tickets")
+    def test_tools(cef_run):
+        assert cef_run.tool_calls == [{"name": "lookup", "arguments": {"order": 7}}]
+        assert cef_run.trace.calls[0].input[0].parts[0].content == cef_run.input
+        assert (cef_run.metrics.steps, cef_run.params, cef_run.id) == (2, {"tone": "dry"}, "c0")
+"""
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_cef_run_has_the_trace(project, workers):
+    project.write("test_tools.py", TOOLS_TEST)
+    project.run("with_a_tool", "--cef-param=tone=dry", f"-n{workers}")
+    assert [record["pass"] for record in project.records().values()] == [True, False, False]
+
+
+def test_tool_calls_that_were_not_kept_are_a_fault(project):
+    project.configure("traces = false")
+    project.write("test_tools.py", TOOLS_TEST)
+    project.run("with_a_tool")
+    assert project.summary()["faults"] == 3
