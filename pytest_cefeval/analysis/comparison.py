@@ -77,6 +77,7 @@ class Comparison:
     __pydantic_config__ = ConfigDict(alias_generator=to_camel)
 
     baseline_id: str
+    baseline_status: str
     candidate_id: str
     # Over accuracy and every numeric score.
     verdict: Verdict
@@ -163,6 +164,7 @@ def compare_results(baseline: Results, candidate: Results) -> Comparison:
     old_faults, new_faults = _faults(pairing.old), _faults(pairing.new)
     return Comparison(
         baseline_id=baseline.meta.id,
+        baseline_status=baseline.meta.status,
         candidate_id=candidate.meta.id,
         verdict=overall_verdict([each.verdict for each in differences.values()]),
         accuracy=differences.get(ACCURACY),
@@ -291,6 +293,9 @@ def _warnings(baseline: Results, candidate: Results) -> list[str]:
         warnings.append(f"{len(baseline.unreadable)} of the baseline's records could not be read")
     if old.mixed:
         warnings.append("the baseline mixes runs of more than one version of the code")
+    for side, meta in (("baseline", old), ("candidate", new)):
+        if meta.settings.get("sandbox") is False:
+            warnings.append(f"the {side}'s agents ran with no sandbox")
     if old.settings.get("weights") != new.settings.get("weights"):
         warnings.append("the two suites weigh their metrics differently")
     return warnings

@@ -123,7 +123,8 @@ def difference(pairs: Sequence[Pair], method: Method, scale: Scale = UNIT_SCALE)
     low = min(plain.interval[0], worst.interval[0])
     high = max(plain.interval[1], best.interval[1])
     against = worst if plain.delta > 0 else best
-    p_value = max(plain.p_value, against.p_value) if against.delta * plain.delta > 0 else 1.0
+    outlasts_faults = against.delta * plain.delta > 0
+    p_value = max(plain.p_value, against.p_value) if outlasts_faults else 1.0
 
     verdict: Verdict = "inconclusive"
     if p_value < ALPHA:
@@ -132,7 +133,8 @@ def difference(pairs: Sequence[Pair], method: Method, scale: Scale = UNIT_SCALE)
         verdict = "equivalent"
     is_open = verdict == "inconclusive"
     hangs_on_faults = is_open and plain.p_value < ALPHA
-    needed = cases_needed(moves, ALPHA / method.tests) if is_open and not hangs_on_faults else None
+    needs_cases = is_open and not hangs_on_faults and outlasts_faults
+    needed = cases_needed(moves, ALPHA / method.tests) if needs_cases else None
     overall = mean_pair(pairs)
     return Difference(
         baseline=overall.baseline,

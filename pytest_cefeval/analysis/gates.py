@@ -137,4 +137,12 @@ def _regression(comparison: Comparison | None) -> str | None:
             f"the baseline {baseline} has {counted(comparison.baseline_faults, 'fault')}, which "
             "could hide a regression; resume it to redo them"
         )
+    # The cases of a baseline that stopped early are a fair sample, if only a small one.
+    is_shown = comparison.baseline_status == SETTLED and comparison.verdict != "inconclusive"
+    if comparison.baseline_status != "completed" and comparison.not_run and not is_shown:
+        return (
+            f"the baseline {baseline} is {comparison.baseline_status}, so a regression could hide "
+            f"in the {counted(len(comparison.not_run), 'case')} not compared; "
+            "resume it without --cef-stop-early or a selection"
+        )
     return None

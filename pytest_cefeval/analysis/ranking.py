@@ -16,6 +16,7 @@ from pytest_cefeval.analysis.runs import (
     ScoreId,
     Scoresheet,
     contestant_of,
+    is_measured,
     natural,
     score_names,
     state,
@@ -203,20 +204,13 @@ def rank(experiments: Sequence[Results]) -> Leaderboard:
     entries = [_Entry(each, sheet, measure, present) for each in rivals]
     yardstick = max(entries, key=_Entry.weight, default=None)
     entries.sort(key=lambda each: each.order(yardstick or each, measures))
-    by_id = {each.results.meta.id: each for each in entries}
     tests = pairs_among(max(len(entries), race.variants)) * len(measures)
-    names = score_names(sheet.ids)
+    _judge(entries, sheet, measures, tests)
+    # A lead by chance in one score gives way to a real one in another.
     for entry in entries[1:]:
-        opponent = by_id.get(entry.dropped_by or "", entries[0])
-        method = Method.between(opponent.results.meta, entry.results.meta, tests)
-        tested = {
-            each: difference(pairs, method, sheet.scales.get(each, UNIT_SCALE))
-            for each in measures
-            if (pairs := entry.pairs_with(opponent, each))
-        }
-        entry.standing.against = opponent.standing.name
-        entry.standing.difference = tested.pop(measure, None)
-        entry.standing.other_scores = {names[each]: found for each, found in tested.items()}
+        if entry.standing.verdict == "better":
+            entries.sort(key=lambda each: each is not entry)
+            _judge(entries, sheet, measures, tests)
     return Leaderboard(
         measure=measure[1],
         numeric=measure != ACCURACY,
@@ -225,6 +219,26 @@ def rank(experiments: Sequence[Results]) -> Leaderboard:
         margin=race.margin if stoppings else None,
         cases=sheet.cases,
     )
+
+
+def _judge(
+    entries: Sequence["_Entry"], sheet: Scoresheet, measures: Sequence[ScoreId], tests: int
+) -> None:
+    """Set each against the first, or against the one that it was dropped for."""
+    by_id = {each.results.meta.id: each for each in entries}
+    names = score_names(sheet.ids)
+    for entry in entries:
+        opponent = by_id.get(entry.dropped_by or "", entries[0])
+        is_leader = entry is entries[0]
+        method = Method.between(opponent.results.meta, entry.results.meta, tests)
+        tested = {
+            each: difference(pairs, method, sheet.scales.get(each, UNIT_SCALE))
+            for each in measures
+            if not is_leader and (pairs := entry.pairs_with(opponent, each))
+        }
+        entry.standing.against = None if is_leader else opponent.standing.name
+        entry.standing.difference = tested.pop(measures[0], None)
+        entry.standing.other_scores = {names[each]: found for each, found in tested.items()}
 
 
 def _variants(experiments: Sequence[Results]) -> Iterator[_Rival]:
@@ -286,6 +300,13 @@ class _Entry:
         }
         # A fault's time and cost say nothing about the rival.
         sound = [run.metrics for run in runs if run.fault is None]
+        # The mean of the others would make a mostly unpriced rival look cheap.
+        is_unpriced = any(
+            run.metrics.cost is None and (run.metrics.steps or run.metrics.tokens)
+            for run in filter(is_measured, runs)
+        )
+        # A run that timed out has no whole cost, but the calls that it finished were paid for.
+        costs = (each.paid_cost if each.cost is None else each.cost for each in sound)
         self.standing = Standing(
             name=rival.name,
             experiment=meta.id,
@@ -298,7 +319,7 @@ class _Entry:
             states=Counter(map(state, runs)),
             latency_ms=percentile(sorted(reported(each.duration_ms for each in sound)), 0.5),
             tokens=mean(reported(each.tokens for each in sound)),
-            cost=mean(reported(each.cost for each in sound)),
+            cost=None if is_unpriced else mean(reported(costs)),
             total_cost=total(run.metrics.cost for run in runs),
             contended=any(run.cell and run.cell.get("contended") for run in runs),
             dropped=dropped,

@@ -12,6 +12,7 @@ from pytest_cefeval.analysis.statistics import is_reported
 from pytest_cefeval.cases import Case
 from pytest_cefeval.results.records import RunRecord
 from pytest_cefeval.scoring.score import (
+    CUSTOM_SCORER,
     FIELD_SCORER,
     LIMIT_SCORER,
     Score,
@@ -139,14 +140,14 @@ class Scoresheet:
 
     Leaving such a run out would reward a target for crashing on the hard cases. So it fails every
     verdict, and gets 0 in every numeric score, or the lowest value seen if that is below 0. An
-    output that makes a scorer raise gets the same in all of that scorer's scores.
+    output that a scorer fails with no number gets the same in all of that scorer's scores.
     """
 
     judged: set[ScoreId]
     scales: dict[ScoreId, Scale]
     cases: Mapping[str, Case]
-    # The scorers that raised, timed out or returned junk for some run.
-    broken: set[ScoreId] = dataclasses.field(default_factory=set)
+    # The scorers that failed some run with no number, as by raising.
+    failed_whole: set[ScoreId] = dataclasses.field(default_factory=set)
 
     @classmethod
     def of(cls, runs: Iterable[RunRecord], cases: Mapping[str, Case]) -> "Scoresheet":
@@ -165,10 +166,10 @@ class Scoresheet:
         for run in runs:
             for score in own_scores(run):
                 each = (score.scorer, score.key)
-                if score.passed is not None:
+                if _is_bare_failure(score):
+                    self.failed_whole.add(each)
+                if score.passed is not None and not is_scorer_failure(score):
                     self.judged.add(each)
-                if score.passed is False and is_scorer_failure(score):
-                    self.broken.add(each)
                 if is_reported(score.value):
                     self.scales[each] = self.scales.get(each, UNIT_SCALE).holding(score.value)
 
@@ -184,8 +185,8 @@ class Scoresheet:
         return Scoresheet(first.judged & last.judged, scales, self.cases or other.cases)
 
     def _completed_by(self, other: "Scoresheet") -> "Scoresheet":
-        """A scorer that broke on every run has not shown its scores, but the other side has."""
-        hidden = {each for scorer in self.broken for each in other._scores_of(scorer)}
+        """A scorer that raised on every run has not shown its scores, but the other side has."""
+        hidden = {each for scorer in self.failed_whole for each in other._scores_of(scorer)}
         scales = {each: other.scales[each] for each in hidden & other.scales.keys()}
         return Scoresheet(self.judged | hidden & other.judged, scales | self.scales, self.cases)
 
@@ -217,10 +218,11 @@ class Scoresheet:
         ]
 
     def _standing_for(self, score: Score) -> list[Score]:
-        if score.passed is not False or not is_scorer_failure(score):
+        each = (score.scorer, score.key)
+        own = self._scores_of(each) if _is_bare_failure(score) else []
+        if not own or (own == [each] and each not in self.scales):
             return [score]
-        own = self._scores_of((score.scorer, score.key))
-        return [self._lowest(each, reason=score.reason) for each in own] or [score]
+        return [self._lowest(one, reason=score.reason) for one in own]
 
     def readings(self, runs: Sequence[RunRecord]) -> dict[ScoreId, Reading]:
         """One case's numeric scores."""
@@ -245,6 +247,10 @@ class Scoresheet:
         if is_suite:
             return COMPOSITE
         return ACCURACY if self.judged else next(iter(score_names(self.scales)), ACCURACY)
+
+
+def _is_bare_failure(score: Score) -> bool:
+    return score.passed is False and score.value is None and score.scorer == CUSTOM_SCORER
 
 
 def own_scores(run: RunRecord) -> list[Score]:

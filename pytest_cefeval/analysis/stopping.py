@@ -71,6 +71,8 @@ def why_not_stoppable(
         )
     for baseline in (baselines[meta.id] for meta in metas):
         name = baseline.meta.id
+        if baseline.meta.status != "completed":
+            return f"the baseline {name} is {baseline.meta.status}; resume it to complete it"
         runs = evidence(baseline)
         shared = Scoresheet.of((r for r in runs if r.case_id in cases and is_measured(r)), cases)
         if not shared.ids:

@@ -63,6 +63,8 @@ def compare(
 
     least = thresholds(fail_under)
     finder, store = finder_for(call, **where), call.opened.store
+    if all(map(finder.parts, names[:-1])):
+        names = (*names[:-1], finder.with_its_variants(names[-1]))
     if any(map(finder.parts, names)):
         parts = compare_parts(finder, names)
         judged = [(each.results, each.comparison) for each in parts]
@@ -111,6 +113,7 @@ def report(
     from pytest_cefeval.results.keys import experiment_prefix
 
     finder = finder_for(call, **where)
+    experiment = finder.with_its_variants(experiment)
     parts = finder.parts(experiment)
     if not parts and (recovered := recover_meta(call.opened, experiment, finder.scope())):
         call.warn(recovered)

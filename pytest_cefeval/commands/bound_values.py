@@ -4,15 +4,22 @@ import contextlib
 import dis
 import functools
 import inspect
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 # Where a service is and how to get in may change from one attempt to the next.
-_ACCESS = re.compile(r"key|token(?!s)|secret|passw|url|endpoint|host|port\b", re.IGNORECASE)
+_ACCESS = re.compile(
+    r"(^|api|access|auth|private)[_-]?key$|secret|passw|token$|ur[il]$|endpoint|(^|_)(host|port|pid)$",
+    re.IGNORECASE,
+)
 # So may an address, a random id, a temporary path and the time of day.
-_PASSING = re.compile(r"https?://|[0-9a-f-]{32,36}$|/tmp/|1\d{9}\.\d+$|20\d\d-\d\d-\d\d[T ]\d\d:")
+_PASSING = re.compile(r"https?://|[0-9a-f-]{32,36}$|/tmp/|1\d{9}[\d.]*$|20\d\d-\d\d-\d\d[T ]\d\d:")
 _DEEPEST_VALUE = 6
+# Of a list or a mapping. A longer one is data or a cache, and no setting.
+_MOST_ITEMS = 50
+_PLAIN = (str, int, float, bool, dict, list, tuple)
 
 
 def bound_values(code: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -37,18 +44,15 @@ def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(value, functools.partial):
         return [("function", value.func), *enumerate(value.args), *value.keywords.items()]
     if isinstance(value, Mapping):
-        return list(value.items())
+        return list(itertools.islice(value.items(), _MOST_ITEMS))
     if isinstance(value, list | tuple):
-        return enumerate(value)
+        return enumerate(value[:_MOST_ITEMS])
     if inspect.ismethod(value):
         return [("self", value.__self__), ("function", value.__func__)]
     if inspect.isfunction(value):
         return _parts_of_function(value)
     attributes = getattr(value, "__dict__", {}).items()
-    # Whole numbers and containers on an object are mostly counters and caches.
-    fixed = [
-        (key, each) for key, each in attributes if type(each) in (str, float) and key[0] != "_"
-    ]
+    fixed = [(key, each) for key, each in attributes if type(each) in _PLAIN and key[0] != "_"]
     methods = vars(type(value)).items() if type(value).__module__ == "__main__" else ()
     return [*fixed, *((key, each) for key, each in methods if inspect.isfunction(each))]
 
@@ -69,7 +73,7 @@ def _parts_of_function(function: Callable[..., Any]) -> Iterator[tuple[str, Any]
         names |= {name: function.__globals__.get(name) for name in used}
     for name, value in names.items():
         is_code = inspect.isfunction(value) or isinstance(value, functools.partial)
-        if name not in rebound and (is_code or type(value) in (str, int, float)):
+        if name not in rebound and (is_code or type(value) in _PLAIN):
             yield name, value
 
 

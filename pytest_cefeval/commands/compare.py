@@ -11,6 +11,7 @@ from typing import Any
 from pytest_cefeval.analysis.comparison import Comparison, compare_results, compare_series
 from pytest_cefeval.analysis.ranking import Leaderboard, are_rivals, rank
 from pytest_cefeval.analysis.runs import outcome
+from pytest_cefeval.analysis.sequential import SETTLED
 from pytest_cefeval.analysis.summary import summarize, summary_of
 from pytest_cefeval.commands.baselines import find_baseline, load_results
 from pytest_cefeval.commands.publish import Published, leaderboards, render, reported_alone
@@ -102,12 +103,22 @@ class Finder:
 
     def meta(self, name: str) -> Experiment:
         if name == LATEST:
-            return self._latest(None)
+            latest = self._latest(None)
+            if latest.params and len(self.parts(base_id(latest))) > 1:
+                self.warn(f"latest is {latest.id}, one of the variants of {base_id(latest)}")
+            return latest
         if parts := self.parts(name):
             raise InputError(
                 f"{name} made several experiments; name one of {some_of([m.id for m in parts])}"
             )
         return self._find(name, self.scope())
+
+    def with_its_variants(self, name: str) -> str:
+        """For `latest`, the id of its whole run if that had variants; else `name`."""
+        if name != LATEST:
+            return name
+        latest = self._latest(None)
+        return base_id(latest) if latest.params else latest.id
 
     def listed(self) -> list[Experiment]:
         return self._listed(self.scope(), self.dataset)
@@ -227,7 +238,9 @@ class Finder:
             if not like or m.identity[1:] == like.identity[1:]
         ]
         metas = [meta for meta in metas if meta.id != but]
-        completed = [meta for meta in metas if meta.status == "completed"]
+        # One that stopped early has its verdict, but is too short to be a baseline.
+        finished = ("completed",) if but else ("completed", SETTLED)
+        completed = [meta for meta in metas if meta.status in finished]
         if but and not completed:
             raise InputError(f"no other completed experiment of {dataset} to compare {but} with")
         latest = completed[-1] if completed else self._find(LATEST, scope, dataset)

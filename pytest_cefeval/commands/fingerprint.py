@@ -1,7 +1,7 @@
 """What an experiment's code was when it began, so that a resume cannot mix in another version.
 
 `code.json` holds the git commit, and a digest of each file that git cannot vouch for and of each
-value that is bound into the target. `written/` names the files that the runs themselves wrote.
+value that is bound into the target. `written/` names the files and values that the runs changed.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ import re
 import subprocess
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +39,13 @@ class Fingerprint:
     def __init__(self, setting: Setting) -> None:
         self._setting = setting
         self._root = setting.project.root.resolve()
-        self._prefixes: list[str] = []
+        # By each experiment's prefix: its eval, and the values that it began with here.
+        self._kept: dict[str, tuple[Eval, dict[str, str]]] = {}
+        # The counted files that were opened for writing, as they were before that.
+        self._opened: dict[str, object] = {}
         # The files whose change would refuse a resume, unless the runs themselves write them.
         self._counted: set[str] = set()
+        self._writer = os.urandom(8)
 
     @functools.cached_property
     def commit(self) -> str | None:
@@ -63,10 +67,10 @@ class Fingerprint:
         """Store it with a new experiment, or `check` it. From now on, written files are noted."""
         prefix = prefix_in(eval.scope, experiment_id)
         files = {name: _digest_of_file(self._root / name) for name in self._unvouched(eval)}
-        ours = {"commit": self.commit, "files": files, "values": _bound_values(eval)}
-        ours["session"] = self._setting.session_id
+        values, session = _bound_values(eval), self._setting.session_id
+        ours = {"commit": self.commit, "files": files, "values": values, "session": session}
         is_new = self._setting.opened.store.put_if_absent(prefix + "code.json", _encode(ours))
-        self._prefixes.append(prefix)
+        self._kept[prefix] = eval, values
         self._counted |= self._tracked | files.keys()
         _add_audit_hook()
         _watching.add(self)
@@ -92,12 +96,13 @@ class Fingerprint:
             if differing is None:
                 return [f"the git commit (it was {began['commit'][:10]})"]
             changed.update(name for name in differing if name not in files)
-        changed -= {os.fsdecode(store.get(key) or b"") for key in store.list(prefix + "written/")}
         values = _bound_values(eval)
-        return [
+        changes = [
             *sorted(name for name in changed if self._matters(name, eval)),
             *(name for name, digest in began["values"].items() if values.get(name) != digest),
         ]
+        written = {os.fsdecode(store.get(key) or b"") for key in store.list(prefix + "written/")}
+        return [name for name in changes if name not in written]
 
     def _unvouched(self, eval: Eval) -> list[str]:
         """Files that may differ from the commit: edited ones, untracked code and prompts."""
@@ -158,6 +163,22 @@ class Fingerprint:
     def close(self) -> None:
         """What the process writes from now on is not the runs' doing."""
         _watching.discard(self)
+        for name, before in self._opened.items():
+            if _state(self._root / name) == before:  # as a database that was only read
+                self._note(self._kept, name, is_written=False)
+        for prefix, (eval, began) in self._kept.items():
+            now = _bound_values(eval)
+            for name in (name for name in began if now.get(name) != began[name]):
+                self._note([prefix], name)  # a counter, say
+        self._opened.clear()
+        self._kept.clear()
+
+    def _note(self, prefixes: Iterable[str], name: str, *, is_written: bool = True) -> None:
+        data = os.fsencode(name)
+        key = f"written/{_digest(data + self._writer)}"
+        for prefix in list(prefixes):
+            with contextlib.suppress(CefError):
+                self._setting.store.put(prefix + key, data * is_written)
 
     def note_write(self, path: str) -> None:
         """A file that this process writes, such as a cache, must not block a resume."""
@@ -166,10 +187,14 @@ class Fingerprint:
         name = os.path.relpath(os.path.realpath(path), self._root)
         if name in self._counted:
             self._counted.discard(name)
-            data = os.fsencode(name)
-            for prefix in self._prefixes:
-                with contextlib.suppress(CefError):
-                    self._setting.store.put(f"{prefix}written/{_digest(data)}", data)
+            self._opened[name] = _state(self._root / name)
+            self._note(self._kept, name)
+
+
+def _state(path: Path) -> list[tuple[int, int]]:
+    """Changes with any write to a file, also one that waits in SQLite's log."""
+    found = (each.stat() for each in (path, Path(f"{path}-wal")) if each.is_file())
+    return [(each.st_mtime_ns, each.st_size) for each in found if each.st_size]
 
 
 _watching: "weakref.WeakSet[Fingerprint]" = weakref.WeakSet()

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pytest_cefeval.analysis.gates import FailUnder, thresholds
 from pytest_cefeval.commands.conclude import Conclusion, conclude_session
 from pytest_cefeval.commands.early_stop import EarlyStop
 from pytest_cefeval.commands.plan import Planner
+from pytest_cefeval.commands.publish import write_copies
 from pytest_cefeval.commands.session import Session
 from pytest_cefeval.commands.setting import Options, Setting
 from pytest_cefeval.config import Project
@@ -66,6 +68,11 @@ def run_experiment(
     stop_early: bool = False,
     margin: float | None = None,
     baseline: str | Path | None = None,
+    fail_under: FailUnder = None,
+    fail_on_regression: bool = False,
+    json: str | Path | None = None,
+    markdown: str | Path | None = None,
+    html: str | Path | None = None,
     on_progress: Callable[[Progress], object] | None = None,
 ) -> Experiment:
     """Run a dataset, or resume `experiment_id`, and return the meta with its summary.
@@ -80,7 +87,8 @@ def run_experiment(
         on_progress: Called on this thread as each run ends.
 
     The other arguments mean what the `--cef-*` options of their names do. Of several variants the
-    leader's meta is returned, and its `leaderboard` names them all.
+    leader's meta is returned, and its `leaderboard` names them all. A gate that fails raises
+    `AssertionError`, after everything is saved.
     """
     targets = _listed(target) if target is not None else []
     options = Options(
@@ -108,13 +116,19 @@ def run_experiment(
         stop_early=stop_early,
         margin=margin,
         baselines=[str(baseline)] if baseline else [],
+        fail_under=[f"{key}={least}" for key, least in thresholds(fail_under).items()] or None,
+        fail_on_regression=fail_on_regression,
     )
     project = Project.find()
     if target is not None and workflow_id is not None:
         project = project.with_workflow(workflow_id)
     planner = Planner(Setting(project, opened_store(store, project), options))
     plan = planner.dataset(planner.sources.find(dataset))
-    return run_from_python(planner, [plan.eval(each) for each in plan.variants], on_progress)
+    paths = {"json_path": json, "markdown_path": markdown, "html_path": html}
+    copies = {name: Path(path) if path else None for name, path in paths.items()}
+    return run_from_python(
+        planner, [plan.eval(each) for each in plan.variants], on_progress, **copies
+    )
 
 
 def _listed(given: Any) -> list[Any]:
@@ -122,12 +136,25 @@ def _listed(given: Any) -> list[Any]:
 
 
 def run_from_python(
-    planner: Planner, evals: Sequence[Eval], on_progress: Callable[[Progress], object] | None
+    planner: Planner,
+    evals: Sequence[Eval],
+    on_progress: Callable[[Progress], object] | None,
+    *,
+    json_path: Path | None = None,
+    markdown_path: Path | None = None,
+    html_path: Path | None = None,
 ) -> Experiment:
     """What a terminal would show in colour becomes a warning, for the caller's caller."""
     for warning in dict.fromkeys(warning for eval in evals for warning in eval.warnings):
         warnings.warn(warning, stacklevel=4)
     conclusion = run_evals(planner, evals, on_progress)
+    write_copies(
+        conclusion.published,
+        planner.setting.store,
+        json_path=json_path,
+        markdown_path=markdown_path,
+        html_path=html_path,
+    )
     if conclusion.is_broken:
         raise StoreError("\n".join(line.text for line in conclusion.lines))
     for note in dict.fromkeys(conclusion.notes):
@@ -135,6 +162,8 @@ def run_from_python(
     if waiting := planner.setting.store.waiting():
         advice = "`cefeval upload`, or a resume, delivers them"
         warnings.warn(f"{waiting:,} files wait in the local spool; {advice}", stacklevel=4)
+    if conclusion.failed_gates:
+        raise AssertionError("\n".join(conclusion.failed_gates))
     for experiments, board in conclusion.leaderboards:
         leader = next(each for each in experiments if each.meta.id == board.standings[0].experiment)
         leader.meta.leaderboard = board.to_json()

@@ -28,9 +28,11 @@ def expectation_in(text: str, separator: str) -> Any:
 
 def expectation_of(value: Any) -> Any:
     """For a format with types. Whether an answer is saved as 4 or "4" is a matter of chance."""
-    if isinstance(value, bool | int | float):
-        value = str(int(value) if isinstance(value, float) and value.is_integer() else value)
-    return _in_either_type(value, value) if isinstance(value, str) else value
+    if isinstance(value, float) and value.is_integer():
+        return _in_either_type(str(value), str(int(value)))
+    return (
+        _in_either_type(str(value), str(value)) if isinstance(value, str | int | float) else value
+    )
 
 
 def _in_either_type(text: str, dotted: str) -> Any:

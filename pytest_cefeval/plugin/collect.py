@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
@@ -75,6 +76,15 @@ class Collection:
         if self._wanted.evals_only and collection_path.name == "cases":
             return collection_path.parent.parent in self._planner.sources.folders.values() or None
         return None
+
+    @pytest.hookimpl(trylast=True, specname="pytest_ignore_collect")
+    def pytest_ignore_folder(self, collection_path: Path, config: pytest.Config) -> bool | None:
+        """The `conftest.py` of a folder with no evals may need packages that are not installed."""
+        is_folder = collection_path.is_dir() and not collection_path.is_symlink()
+        if not (self._wanted.evals_only and is_folder and os.access(collection_path, os.R_OK)):
+            return None
+        ignores = functools.partial(config.hook.pytest_ignore_collect, config=config)
+        return all(ignores(collection_path=each) for each in collection_path.iterdir()) or None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collect_directory(self, path: Path, parent: pytest.Collector) -> Evals | None:

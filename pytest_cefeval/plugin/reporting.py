@@ -118,6 +118,7 @@ def annotate(
         report.sections.clear()
         forget_captured_output(item)
         report.duration = 0
+    report.sections[:] = [(title, redact(text)) for title, text in report.sections]
     if report.when != "setup" and run.printed:
         # GitHub takes a line that starts with "::" for a command.
         printed = re.sub(r"(?m)^([ \t]*):(?=:)", r"\1: ", printable(redact(run.printed)))

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import sys
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack
@@ -33,6 +34,7 @@ from pytest_cefeval.plugin.reporting import (
     route_printing,
 )
 from pytest_cefeval.plugin.xdist import Worker, exit_at_once
+from pytest_cefeval.redaction import redact
 from pytest_cefeval.results.records import RunRecord
 from pytest_cefeval.results.traces import Trace
 from pytest_cefeval.runner.eval import Eval
@@ -306,6 +308,12 @@ class Running:
             return None
         item.stash[_TIMER] = settings
         return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        """A test's body may warn with a key in the text."""
+        if (safe := redact(text := str(warning_message.message))) != text:
+            warning_message.message = safe
 
     # Stopping.
 

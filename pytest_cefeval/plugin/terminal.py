@@ -20,6 +20,7 @@ from pytest_cefeval.plugin.internals import (
 from pytest_cefeval.plugin.nodes import SPEC
 from pytest_cefeval.plugin.runtest import RUNNING, Running
 from pytest_cefeval.plugin.xdist import Controller, Expected
+from pytest_cefeval.redaction import redact
 from pytest_cefeval.reports.markdown import add_to_step_summary
 from pytest_cefeval.reports.terminal import Line
 from pytest_cefeval.targets.workflow import public_form
@@ -161,8 +162,8 @@ class Closing:
         option = ["--cef-experiment", self._setting.experiment_id]
         for word in map(str, self._config.invocation_params.args):
             name, equals, value = word.partition("=")
-            if any(public_form(each) != each for each in (word, value)):
-                # A URL may hold a secret, and without that part it may be another target.
+            if any(redact(public_form(each)) != each for each in (word, value)):
+                # Without its secret, the word may name another target or variant.
                 return f"the same command and {shlex.join(option)}"
             if skip_next or name == option[0]:
                 skip_next = not (skip_next or equals)

@@ -33,7 +33,7 @@ _INPUT_WIDTH = 60
 # The id that a case gets from its input, when it has none of its own.
 _HASHED_ID = re.compile(r"case-[0-9a-f]{12}(-[0-9]+)?")
 # Times below this are the machine's noise, and their ratio means nothing.
-_LEAST_MS = 1
+_LEAST_MS = 20
 _USAGE: dict[str, tuple[str, Callable[[float | None], str]]] = {
     "latencyP50Ms": ("median time", figures.duration),
     "latencyP95Ms": ("p95 time", figures.duration),

@@ -149,6 +149,8 @@ class Pending:
 
         def start() -> None:
             pending.task = loop.create_task(pending._await(awaitable), context=context)
+            # Not from inside the task, which has the context entered until its last step is over.
+            pending.task.add_done_callback(pending._on_done)
 
         loop.call_soon_threadsafe(start)
         return pending
@@ -160,19 +162,26 @@ class Pending:
             self.value = context.run(function)
         except BaseException as error:
             self.error = error
-        self._finish()
+        self._end_if_forked()
+        self._unfinished.release()
 
     async def _await(self, awaitable: Awaitable[Any]) -> None:
         try:
             self.value = await awaitable
         except BaseException as error:  # SystemExit would otherwise stop the loop
             self.error = error
-        self._finish()
+        self._end_if_forked()
 
-    def _finish(self) -> None:
+    def _on_done(self, task: "Task[None]") -> None:
+        try:
+            task.result()
+        except BaseException as error:  # cancelled before its first step
+            self.error = error
+        self._unfinished.release()
+
+    def _end_if_forked(self) -> None:
         if os.getpid() != self._process_id:
             _end_forked_child(self.error)
-        self._unfinished.release()
 
     def wait(self, seconds: float) -> bool:
         """Whether it has ended by then."""

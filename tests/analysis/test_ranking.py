@@ -4,6 +4,8 @@ import pytest
 
 from pytest_cefeval.analysis.ranking import are_rivals, rank
 from pytest_cefeval.reports.leaderboard import grid_table, leaderboard_sentences
+from pytest_cefeval.results.records import RunMetrics
+from pytest_cefeval.scoring.score import Score
 from tests.support.results import cell, experiment, number, run, verdicts
 
 
@@ -134,3 +136,29 @@ def test_a_numeric_score_decides_where_every_case_passes():
         "model=small is worse than model=large in similarity: 0.550 against 0.950.",
         "It is also the cheapest that is not shown to be worse, at $0.01 a run.",
     ]
+
+
+def test_a_real_lead_in_a_number_beats_one_case_of_accuracy():
+    large = similar("large", 0.95, 0.01)
+    large.runs[0] = run("c0", number("similarity", 0.4), cost=0.01)
+    board = rank([similar("small", 0.55, 0.001), large])
+    assert [(each.name, each.verdict) for each in board.standings] == [
+        ("model=large", None),
+        ("model=small", "worse"),
+    ]
+
+
+def test_a_scorer_that_raises_once_does_not_change_what_is_ranked():
+    good, bad = similar("good", 9, 1), similar("bad", 2, 1)
+    bad.runs[0] = run("c0", Score(False, "scorer raised KeyError", key="similarity"))
+    board = rank([bad, good])
+    assert (board.measure, [each.score for each in board.standings]) == ("similarity", [9, 1.95])
+
+
+def test_unpriced_calls_and_timeouts_make_no_variant_look_cheap():
+    steady, router, looping = (variant(name, "p" * 10, 0.01) for name in ("a", "b", "c"))
+    router.runs[0].metrics = RunMetrics(steps=2)
+    looping.runs[0] = run("c00", status="timeout")
+    looping.runs[0].metrics.paid_cost = 9.91
+    costs = [each.cost for each in rank([steady, router, looping]).standings]
+    assert costs == [pytest.approx(0.01), None, pytest.approx(1)]

@@ -247,3 +247,16 @@ def test_an_output_that_makes_a_scorer_raise_is_lowest_in_all_its_scores(broken,
     assert comparison.verdict == "worse"
     assert comparison.scores[key].candidate == pytest.approx(0.8 * (40 - broken) / 40)
     assert gate_failures(new, None, f"{key}=0.5", False)
+
+
+def test_a_bare_false_from_a_numeric_scorer_is_0_in_its_mean():
+    scores = [number("similarity", 0.9), Score(False, key="similarity")]
+    made = experiment([run(f"c{at}", each) for at, each in enumerate(scores)])
+    assert made.meta.summary.fields["similarity"].mean == 0.45
+
+
+def test_a_baseline_with_no_sandbox_is_named():
+    old = experiment([cell("f", "m", 1)], "old", settings={"sandbox": False})
+    assert compare_results(old, experiment([cell("f", "m", 1)])).warnings == [
+        "the baseline's agents ran with no sandbox"
+    ]

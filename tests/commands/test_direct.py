@@ -129,3 +129,59 @@ def test_inside_a_running_loop_a_sync_target_may_run_a_loop_of_its_own(project, 
         return run_experiment("d", target=target, concurrency=concurrency)
 
     assert asyncio.run(notebook_cell()).summary.passed == 5
+
+
+def test_a_failed_gate_raises_after_the_reports_are_written(project):
+    assert run_experiment("d", target=echo, fail_under=0.8).status == "completed"
+    with pytest.raises(AssertionError, match=r"n 0\.833 is under 0\.9"):
+        run_experiment("d", target=echo, fail_under={"n": 0.9}, markdown="out/report.md")
+    assert "83.3%" in (project.root / "out/report.md").read_text()
+
+
+def test_sync_and_async_steps_of_one_run_never_meet_in_its_context(project):
+    async def target(input):
+        return input
+
+    async def first(case, output):
+        return True
+
+    def second(case, output):
+        return True
+
+    project.dataset(cases(600))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        meta = run_experiment("d", target=target, scorers=[first, second], concurrency=32)
+    finally:
+        sys.setswitchinterval(interval)
+    assert meta.summary.passed == 600
+
+
+class Bot:
+    def __init__(self, top_k):
+        self.top_k, self.calls = top_k, 0
+
+    def __call__(self, input):
+        self.calls += 1
+        return input
+
+
+def closing_over(settings):
+    return lambda input: {**input, **settings}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Bot,
+        lambda value: closing_over({"top_k": value}),
+        lambda value: functools.partial(lambda input, prompt_key: input, prompt_key=value),
+    ],
+)
+def test_a_changed_setting_refuses_a_resume_and_a_counter_does_not(project, make):
+    target = make(1)
+    for _ in range(2):
+        assert not run_experiment("d", target=target, experiment_id="e").mixed
+    with pytest.raises(InputError, match=r"(top_k|prompt_key) changed"):
+        run_experiment("d", target=make(5), experiment_id="e")

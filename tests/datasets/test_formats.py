@@ -100,7 +100,7 @@ def test_a_frames_own_types_become_json():
     first, second = load_dataset(frame).cases
     assert (first.input, first.expected) == (
         {"day": "2024-01-02T00:00:00", "vector": [1, 2]},
-        {"n": FOUR},
+        {"n": {"$oneOf": ["4.0", "4", 4]}},
     )
     assert (second.input, second.expected) == ({"day": None, "vector": [3]}, None)
 
@@ -337,3 +337,10 @@ def test_no_input_crashes_a_reader(tmp_path, text, rows, options):
         with contextlib.suppress(InputError):
             local = load_dataset(source, expect, input_columns=inputs, column_names=columns)
             assert local.cases == [decode_case(*each) for each in local.encoded.items()]
+
+
+def test_a_short_float_is_expected_as_it_was_typed(tmp_path):
+    answers = pandas.Series([0.1, 2.0], dtype="float32")
+    pandas.DataFrame({"q": ["a", "b"], "answer": answers}).to_parquet(tmp_path / "d.parquet")
+    cases = load_dataset(tmp_path / "d.parquet", ["answer"]).cases
+    assert [case.expected["answer"]["$oneOf"] for case in cases] == [["0.1", 0.1], ["2.0", "2", 2]]

@@ -1,5 +1,7 @@
 """One experiment never holds the answers of two versions of the code."""
 
+import contextlib
+import sqlite3
 import subprocess
 
 import pytest
@@ -117,3 +119,27 @@ def test_a_script_may_be_edited_but_not_its_target(project):
     run("a").expect()
     run("a", "print('done')").expect()
     assert "target.PROMPT changed" in run("b").expect(1).err
+
+
+QUERYING = """
+import os, sqlite3
+
+def run(input):
+    with sqlite3.connect("index.db") as index:
+        index.execute(os.environ["QUERY"])
+    return {"n": 1}
+"""
+
+
+@pytest.mark.parametrize(("query", "code"), [("select 1", 4), ("insert into t values (1)", 0)])
+def test_a_database_counts_unless_the_runs_write_to_it(project, query, code):
+    def edit(statement):
+        with contextlib.closing(sqlite3.connect(project.root / "index.db")) as index, index:
+            index.execute(statement)
+
+    project.write("asking.py", QUERYING)
+    edit("create table t (n)")
+    commit(project)
+    project.run(*NAMED, "-k", "c00", env={"QUERY": query}).expect()
+    edit("insert into t values (2)")
+    project.run(*NAMED, env={"QUERY": query}).expect(code)

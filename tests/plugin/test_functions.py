@@ -300,3 +300,31 @@ def test_an_assertion_that_cannot_be_made_is_a_fault_that_a_resume_redoes(evals)
     evals.run("--cef-experiment", "e", "--cef-fail-under", "1").expect()
     assert verdicts(evals.records()["a.1"]) == {"n": True, "test_checked": True}
     assert len(evals.calls()) == 1
+
+
+TALKATIVE = """
+import logging, warnings
+
+def test_body(cef_case):
+    for say in (print, logging.warning, warnings.warn):
+        say(f"sent {os.environ['MY_API_KEY']}")
+    cef_case.check({"n": 2})
+"""
+
+
+@in_one_process_and_under_xdist
+def test_what_a_body_prints_logs_and_warns_loses_its_secrets(evals, workers):
+    evals.dataset([case("a")])
+    write_tests(evals, TALKATIVE)
+    key = "made-up-DUMMYdummy1234567890"
+    out = evals.pytest("tests/test_it.py", *workers, env={"MY_API_KEY": key}).expect().text
+    assert (out.count("sent [redacted]"), key in out) == (3, False)
+
+
+def test_a_folder_with_no_evals_is_not_imported(evals):
+    evals.dataset([case("a")])
+    evals.write("checks/browser/conftest.py", "import not_installed")
+    evals.write("checks/browser/test_page.py", "def test_page(): pass")
+    evals.write("checks/deep/er/test_it.py", HEAD + TWO_ASSERTING)
+    evals.run().expect()
+    assert verdicts(evals.records()["a.1"]) == {"n": True, "test_small": True, "test_not_b": True}

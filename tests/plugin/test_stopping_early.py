@@ -107,3 +107,19 @@ def test_a_selection_stops_early_but_passes_no_gate(with_baseline):
     assert "the experiment is partial" in out
     assert newest(with_baseline)["stopping"]["verdict"] == "equivalent"
     assert len(with_baseline.calls()) < CASES / 2
+
+
+def test_one_that_stopped_early_is_the_latest_but_too_short_for_a_baseline(with_baseline):
+    project = with_baseline
+    project.run(*AGAINST_OLD, env={"SKILL": "0.4"}).expect()
+    assert (
+        "worse than old"
+        in project.cefeval("compare", "latest", "--fail-on-regression").expect(1).out
+    )
+    against_new = ("--cef-baseline", "new", "--cef-fail-on-regression")
+    assert (
+        "the baseline new is settled" in project.run(*against_new, "--cef-stop-early").expect(4).err
+    )
+    assert (
+        "a regression could hide" in project.run(*against_new, env={"SKILL": "0.39"}).expect(1).out
+    )

@@ -156,3 +156,10 @@ def test_a_parameter_with_no_value_is_refused(evals):
     prepare(evals)
     assert "param is KEY=VALUE" in evals.run("--cef-param", "skill").expect(4).err
     evals.assert_untouched()
+
+
+def test_latest_stands_for_all_the_variants_in_a_gate(evals):
+    prepare(evals)
+    evals.run(*GRID).expect()
+    judged = evals.cefeval("compare", "latest", "--fail-under", "0.9").expect(1).out
+    assert "d (skill=0.25): accuracy 0.250 is under 0.9" in judged

@@ -65,6 +65,9 @@ def read_parquet(sheet: Sheet, file: BinaryIO, mapping: ColumnMapping) -> None:
         for batch in table.iter_batches(_PARQUET_BATCH_ROWS):
             unpacked += batch.nbytes
             sheet.check_size(unpacked)
+            for at, column in enumerate(batch.columns):
+                if column.type == pyarrow.float32():  # or 0.1 would become 0.10000000149
+                    batch = batch.set_column(at, names[at], column.cast("string").cast("double"))
             for row in batch.to_pylist(maps_as_pydicts="strict"):
                 yield row | {name: _without_padding(row[name]) for name in padded}
 
