@@ -231,7 +231,6 @@ class SuitePlan(Plan):
 
     def __init__(self, suite: "SuiteEval") -> None:
         self.suite = suite
-        suite.code = {"task": suite.suite.task}
         suite.data_paths = [suite.suite.file.path.resolve()]
         self.run_ids = suite.run_ids
         self.repeats = suite.repeats
