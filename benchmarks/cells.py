@@ -145,13 +145,21 @@ def beside_a_script(sizes, rounds):
 
 
 def with_and_without_sandbox(sizes, rounds):
+    """Also in processor time, which a busy machine disturbs less."""
+
+    def seconds(cells, is_on):
+        before = sum(os.times()[2:4])
+        wall_s, _ = timed(COMMANDS["pytest"], cells, sandbox=is_on)
+        return {"wall": wall_s, "processor": sum(os.times()[2:4]) - before}
+
     for cells in sizes:
-        pairs = [
-            [timed(COMMANDS["pytest"], cells, sandbox=is_on)[0] for is_on in (True, False)]
-            for _ in range(rounds)
-        ]
-        on, off = (statistics.median(side) / cells * 1000 for side in zip(*pairs, strict=True))
-        print(f"{cells} cells: {on:.1f} ms each with it, {off:.1f} without: {on - off:+.1f} ms")
+        pairs = [[seconds(cells, is_on) for is_on in (True, False)] for _ in range(rounds)]
+        for clock in pairs[0][0]:
+            on, off = (
+                statistics.median(each[clock] for each in side) / cells * 1000
+                for side in zip(*pairs, strict=True)
+            )
+            print(f"{cells} cells, {clock} ms each: {on:.1f} on, {off:.1f} off: {on - off:+.1f}")
 
 
 def by_each_command(sizes, rounds):
