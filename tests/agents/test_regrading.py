@@ -94,3 +94,29 @@ def test_a_resume_is_refused_once_the_tasks_code_has_changed(sandbox):
     assert "cannot resume first: notes.py changed" in sandbox.pytest(*RUN).expect(4).text
     sandbox.pytest(*RUN, "--cef-allow-changes").expect()
     assert (sandbox.metas()[0]["mixed"], calls(sandbox)) == (True, 1)
+
+
+@pytest.mark.parametrize("setting", ["", "sandbox = false"])
+def test_a_resume_is_refused_once_the_agents_script_has_changed_but_not_its_log(sandbox, setting):
+    write_project(sandbox, "SCRIPT", setting)
+    config = sandbox.root / "pyproject.toml"
+    words = '"{root}/agent.sh", "{root}/out/log"'
+    config.write_text(config.read_text().replace('"-c", "SCRIPT"', words))
+    log = sandbox.write("out/log", "")
+    sandbox.write("agent.sh", f"echo ran >> $1; {COMMIT}")
+    for _ in range(2):
+        sandbox.pytest(*RUN).expect()
+    assert log.read_text() == "ran\n"
+    sandbox.write("agent.sh", "true")
+    assert "cannot resume first: agent.sh changed" in sandbox.pytest(*RUN).expect(4).text
+
+
+def test_a_resume_is_refused_once_the_agent_has_been_updated(sandbox, tmp_path):
+    write_project(sandbox, agent="codex", thinking=None)
+    answer = '{"models": [{"slug": "m", "supported_reasoning_levels": []}]}'
+    program = sandbox.write("../bin/codex", f"#!/bin/sh\necho '{answer}'\n")
+    program.chmod(0o755)
+    sandbox.env["PATH"] = f"{program.parent}:{sandbox.env['PATH']}"
+    sandbox.pytest(*RUN).expect()
+    program.write_text(program.read_text().replace('{"models"', '{"version": 2, "models"'))
+    assert "the version of codex changed" in sandbox.pytest(*RUN).expect(4).text
