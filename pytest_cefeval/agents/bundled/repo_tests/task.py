@@ -126,7 +126,7 @@ class RepoTests:
             undone = {"undone": some_of(copy.carry_over(prepared.diff), _MOST_NAMED)}
         except GitError as error:
             return _unresolved(f"the diff is unusable: {error}")
-        report = copy.run(self._table.test_timeout_s, "with the agent's change")
+        report = copy.run(self._table.test_timeout_s, "with the change")
         control = functools.partial(self._control, instance, prepared)
         failing = _failing(instance, report, control)
         if failing:
