@@ -63,8 +63,8 @@ def added_cpu_ms(cases, calls):
 def main():
     for cases, calls in ((200, 10), (2000, 1)):
         added = statistics.median(added_cpu_ms(cases, calls) for _ in range(3))
-        print(f"{calls} calls a run: {added:.2f} ms of CPU a call, with storing the trace")
-    for cases in (100, 1000):
+        print(f"calls in a run: {calls}; {added:.2f} ms of CPU a call, with storing the trace")
+    for cases in (100, 1000, 3000):
         app = f"{LARGE_APP}\nWORDS = 40_000\n"
         _, megabytes = measure(app, cases, cases - cases // 10, "--cef-concurrency=8")
         print(f"{cases // 5} MB of traces: {megabytes:.0f} MB of memory")

@@ -118,16 +118,18 @@ class Rate:
         if self._was_refused:
             self.value = min(self.value, limit)
         elif self.stated == math.inf:
-            self.value = 2 * limit / self._sharers
+            self.value = 1.5 * limit / self._sharers
         self.stated = limit
 
     def rise(self) -> None:
         """The longer nothing is refused, the faster; and faster where only trying can tell."""
         self._sent_since_cut += 1
+        if not self._was_refused and self._sent_since_cut < 4 * self.stated < math.inf:
+            return  # until a limit that is enforced by the second has had time to show
         step = 0.007 if self.stated == math.inf else 0.001
         self.value *= 1 + min(step * (1 + self._sent_since_cut / 20), 0.02)
-        if self._was_refused:
-            self.value = min(self.value, self.stated)
+        # Any faster, and a crowd of calls would be on the wire when a minute's allowance ends.
+        self.value = min(self.value, self.stated * (1 if self._was_refused else 10))
 
     def cut(self, pace: float, accepted: int) -> None:
         """A call sent at `pace` was refused, after `accepted` others were not."""

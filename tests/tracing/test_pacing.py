@@ -27,6 +27,12 @@ def test_a_limit_that_is_not_stated_is_found(rate, latency_s, spread):
     assert provider.refused < calls
 
 
+def test_few_calls_are_refused_even_if_refusals_are_slow_to_be_heard():
+    provider = Provider(4, 80, states="requests", round_trip_s=1)
+    simulate(provider, 2000)
+    assert provider.refused < 0.05 * 2000
+
+
 def test_a_minutes_allowance_is_not_doled_out_by_the_second():
     provider = Provider(1, rate=10, burst_s=60, states="requests")
     assert simulate(provider, 500) < 500 / 10 / 2
@@ -37,7 +43,7 @@ def test_a_minutes_allowance_is_not_doled_out_by_the_second():
 def test_a_spent_allowance_is_waited_for_with_few_tries(states):
     provider = Provider(1, rate=10, burst_s=60, in_steps=True, states=states)
     assert simulate(provider, 900) < 120
-    assert provider.refused < 0.15 * 900
+    assert provider.refused < (0.05 if states else 0.15) * 900
 
 
 @pytest.mark.parametrize("sharers", [1, 4], ids=["shards", "xdist"])
