@@ -31,16 +31,17 @@ class TomlFile:
 
     def place(self, keys: KeyPath) -> str:
         """`file:line` of a key, found by looking for each part of its path in turn."""
-        position = 0
+        position, end = 0, len(self.text)
         for depth, key in enumerate(keys):
             if isinstance(key, int):  # the n-th [[table]], if the array is written that way
                 header = rf"^\s*\[\[[^\]\n]*({re.escape(str(keys[depth - 1]))})\s*\]\]"
                 tables = [found.start(1) for found in re.finditer(header, self.text, re.MULTILINE)]
-                position = tables[key] if key < len(tables) else position
+                if key < len(tables):
+                    position, end, *_ = *tables[key:], end
                 continue
             spelled = rf"^[^#\n]*?(?<![\w-])({re.escape(key)})[\"']?\s*[=.\]]"
             line_start = self.text.rfind("\n", 0, position) + 1
-            if found := re.compile(spelled, re.MULTILINE).search(self.text, line_start):
+            if found := re.compile(spelled, re.MULTILINE).search(self.text, line_start, end):
                 position = found.start(1)
         line = self.text.count("\n", 0, position) + 1
         return f"{self.path}:{line}"

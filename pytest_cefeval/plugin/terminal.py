@@ -23,6 +23,7 @@ from pytest_cefeval.plugin.xdist import Controller, Expected
 from pytest_cefeval.redaction import redact
 from pytest_cefeval.reports.markdown import add_to_step_summary
 from pytest_cefeval.reports.terminal import Line
+from pytest_cefeval.reports.wording import alerts_of_several
 from pytest_cefeval.targets.workflow import public_form
 from pytest_cefeval.text import printable
 
@@ -105,6 +106,8 @@ class Closing:
         session.exitstatus = self._exit_code(session)
         published, option = self._conclusion.published, self._config.option
         host_of(self._config).results = experiments_json(published)
+        for at, alert in enumerate(alerts_of_several([each.results for each in published]), 1):
+            add_junit_property(self._config, f"alert.{at}", alert.text)
         paths = (option.cef_json, option.cef_markdown, option.cef_html)
         json_path, markdown, html = [path and Path(os.path.expanduser(path)) for path in paths]
         try:

@@ -252,3 +252,9 @@ def test_an_item_is_counted_once_whenever_its_worker_dies(evals, when):
     )
     assert "1 passed, 1 missed" in evals.run("-n", "1", "--junitxml=j.xml").expect().out
     assert len(list(valid_junit((evals.root / "j.xml").read_bytes()).iter("testcase"))) == 2
+
+
+def test_junitxml_says_what_a_reader_must_know(evals):
+    evals.dataset(cases(2))
+    evals.run("--junitxml=j.xml", "-k", "c00").expect()
+    assert "This experiment is partial" in (evals.root / "j.xml").read_text()
