@@ -127,6 +127,7 @@ class Session:
             config.prices,
             keeps_messages=config.traces,
             offline=options.offline,
+            check_budget=self._budget.why_overspent if self._budget else None,
             first_width=math.ceil(setting.concurrency / setting.processes),
             timeout_s=setting.timeout_ms / 1000,
             sharers=setting.processes * (options.shard[1] if options.shard else 1),

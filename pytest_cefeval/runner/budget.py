@@ -15,6 +15,8 @@ from pytest_cefeval.store.spool import SpooledStore
 
 # Sums of prices such as 0.1 fall a hair short of the round figure that they stand for.
 _ROUNDING = 1e-9
+# Runs in flight may finish, until they have taken the total to this share of the budget.
+_MOST_OVERRUN = 1.1
 # With no cost to go by, this many runs may fail before the budget is given up as unkeepable.
 _MOST_BLIND_FAILURES = 3
 
@@ -93,6 +95,15 @@ class Budget:
             self._publish(account)
             self._changed.notify_all()
 
+    def why_overspent(self, by_runs_in_flight: float) -> str | None:
+        """A reason to cut runs short, if they cost far more than the earlier ones did."""
+        with self._changed:
+            expected = sum(own.in_flight * self._mean(each) for each, own in self._ours.items())
+            spent = self._committed() - expected + by_runs_in_flight
+        if spent < self._limit * _MOST_OVERRUN:
+            return None
+        return f"the budget of ${self._limit:g} was used up during this run"
+
     def add_late(self, account: Account, cost: float) -> None:
         """A run that timed out has said after all what it cost."""
         with self._changed:
@@ -133,12 +144,14 @@ class Budget:
                     "raise TargetError with an Outcome to report one"
                 )
 
+    def _mean(self, account: Account) -> float:
+        """An experiment with no cost yet is taken to be as dear as the dearest."""
+        known = [self._priced[account[0]]] if account[0] in self._priced else self._priced.values()
+        return max((total / runs for runs, total in known), default=0)
+
     def _total(self, account: Account) -> float:
         spending = self._ours[account]
-        # An experiment with no cost yet is taken to be as dear as the dearest.
-        known = [self._priced[account[0]]] if account[0] in self._priced else self._priced.values()
-        mean = max((total / runs for runs, total in known), default=0)
-        return spending.paid + (spending.in_flight + spending.unreported) * mean
+        return spending.paid + (spending.in_flight + spending.unreported) * self._mean(account)
 
     def _committed(self) -> float:
         totals = defaultdict(float, {account: self._total(account) for account in self._ours})

@@ -233,9 +233,12 @@ class TracedCall(PacedCall):
         if run.tracer.offline:
             why = run.replies.why_not(run.trace.calls, call)
             call.error = f"a model call is not recorded, and the run is offline: {why}"
-            run.note_fault(Refused(call.error))
-            return _turned_down(call.error)
-        return None
+        elif not (overspent := run.tracer.why_overspent()):
+            return None
+        else:
+            call.error = overspent
+        run.note_fault(Refused(call.error))
+        return _turned_down(call.error)
 
     def wait(self) -> Answer | None:
         if self._run.width:

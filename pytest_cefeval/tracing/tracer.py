@@ -61,10 +61,12 @@ class Tracer:
         first_width: int = FIRST_WIDTH,
         timeout_s: float = math.inf,
         sharers: int = 1,
+        check_budget: Callable[[float], str | None] | None = None,
     ) -> None:
         self.prices = prices or {}
         self.keeps_messages = keeps_messages
         self.offline = offline
+        self._check_budget = check_budget
         self._new_pacer = functools.partial(Pacer, first_width, timeout_s, sharers)
         self._gates: dict[tuple[str, str], Gate] = {}
         self._lock = threading.Lock()
@@ -78,6 +80,11 @@ class Tracer:
     def waiting(self) -> int:
         """How many runs are waiting for a provider to take their call."""
         return sum(run.is_waiting for run in self.runs.copy())
+
+    def why_overspent(self) -> str | None:
+        """Why no more calls may be sent, given what the runs in flight have spent."""
+        check = self._check_budget
+        return check(sum(run.spent for run in self.runs.copy())) if check else None
 
     def gate(self, origin: str, model: str | None) -> "Gate":
         """Providers set their limits for each model. `model` is None for an HTTP target."""
@@ -123,6 +130,8 @@ class RunTracer:
         self.fault: Refused | None = None
         # What ends each call that is in flight.
         self.open_calls: set[Callable[[], None]] = set()
+        # On the replies that it has had, in US dollars.
+        self.spent = 0.0
         self.is_over = False
         self._is_abandoned = False
         self._cancelled = cancelled
@@ -218,6 +227,7 @@ class RunTracer:
     def note_paid(self, call: ModelCall) -> None:
         """A call that no record counts yet."""
         with self._lock:
+            self.spent += call.cost or 0
             if (on_late := self._on_late) is None:
                 self._paid.append(call)
         if on_late:

@@ -59,3 +59,7 @@ def hanging(text):
 
 def second_opinion(case, output):
     return complete(f"Second opinion on {case.input}").content == output["output"]
+
+
+def in_twenty_steps(text):
+    return [complete(f"Step {step}: {text}").content for step in range(20)][-1]

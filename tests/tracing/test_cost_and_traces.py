@@ -54,6 +54,15 @@ def test_a_budget_is_kept_from_traced_cost(project, target):
     assert project.summary()["paidCost"] == pytest.approx(len(project.provider.requests) * COST)
 
 
+def test_a_run_that_outgrows_the_budget_is_cut_short_and_resumed_where_it_was(project):
+    ran = project.run("in_twenty_steps", f"--cef-max-cost={5 * COST}")
+    assert "was used up during this run" in ran.text
+    assert (len(project.provider.requests), project.summary()["faults"]) == (6, 1)
+    project.run("in_twenty_steps")
+    assert (len(project.provider.requests), project.summary()["passed"]) == (20, 1)
+    assert project.summary()["paidCost"] == pytest.approx(20 * COST)
+
+
 def test_a_model_with_no_price_costs_an_unknown_amount(project):
     ran = project.run("run", "--cef-param=model=homemade", "--cef-max-cost=1")
     (record,) = project.records().values()
