@@ -29,6 +29,8 @@ def execute(project, command, **variables):
 @pytest.mark.parametrize("service", ["GitHub Actions", "GitLab", "Jenkins"])
 def test_main_sets_the_baseline_and_a_pull_request_is_green_on_misses(example, service):
     shard, report, gate, check, refresh = commands(service)
+    # The recipes have a budget, which needs a target with a cost.
+    example.env["PYTEST_ADDOPTS"] = "--cef-target=with_model:run"
     example.env["CEF_EVAL_STORE"] = str(example.root / "shared")
 
     def run_shard(experiment, number):

@@ -207,10 +207,11 @@ def rank(experiments: Sequence[Results]) -> Leaderboard:
     tests = pairs_among(max(len(entries), race.variants)) * len(measures)
     _judge(entries, sheet, measures, tests)
     # A lead by chance in one score gives way to a real one in another.
-    for entry in entries[1:]:
-        if entry.standing.verdict == "better":
-            entries.sort(key=lambda each: each is not entry)
-            _judge(entries, sheet, measures, tests)
+    have_led = entries[:1]
+    while gainers := [e for e in entries if e.standing.verdict == "better" and e not in have_led]:
+        have_led.append(gainers[0])
+        entries.sort(key=lambda each: each is not have_led[-1])
+        _judge(entries, sheet, measures, tests)
     return Leaderboard(
         measure=measure[1],
         numeric=measure != ACCURACY,

@@ -209,13 +209,16 @@ class _Race:
                 return self._duels[second, first, measure].reversed()
             return self._duels[first, second, measure]
 
-        def is_beaten(name: str) -> bool:
-            main, *others = (duel(leader, name, each) for each in measures)
-            # Another score drops only a variant that cannot turn out to rank well above the leader.
+        def beats(winner: str, loser: str) -> bool:
+            main, *others = (duel(winner, loser, each) for each in measures)
+            # Another score drops only a variant that cannot turn out to rank well above the winner.
             telling = [main, *others] if main.reversed().holds_up(tests) else [main]
             return any(each.verdict(tests) == "worse" for each in telling)
 
-        beaten = [name for name in self._totals if name != leader and is_beaten(name)]
+        # As on the leaderboard, a lead by chance gives way to a real one in another score.
+        rivals = [name for name in self._totals if name != leader]
+        leader = next((r for r in rivals if beats(r, leader) and not beats(leader, r)), leader)
+        beaten = [name for name in self._totals if name != leader and beats(leader, name)]
         settled: _Settled = dict.fromkeys(beaten, ("worse", leader))
         for name in beaten:
             del self._totals[name]

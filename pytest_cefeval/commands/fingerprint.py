@@ -36,11 +36,13 @@ _INSTALLED = re.compile(r"/(site|dist)-packages/|/pytest_cefeval/")
 class Fingerprint:
     """The code of one project, as it is now."""
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: Setting, evals: Iterable[Eval] = ()) -> None:
         self._setting = setting
         self._root = setting.project.root.resolve()
-        # By each experiment's prefix: its eval, and the values that it began with here.
-        self._kept: dict[str, tuple[Eval, dict[str, str]]] = {}
+        # Read now, before a pin or a run has changed any state of the target's.
+        self._values = {eval: _bound_values(eval) for eval in evals}
+        # By each experiment's prefix.
+        self._kept: dict[str, Eval] = {}
         # The counted files that were opened for writing, as they were before that.
         self._opened: dict[str, object] = {}
         # The files whose change would refuse a resume, unless the runs themselves write them.
@@ -67,10 +69,10 @@ class Fingerprint:
         """Store it with a new experiment, or `check` it. From now on, written files are noted."""
         prefix = prefix_in(eval.scope, experiment_id)
         files = {name: _digest_of_file(self._root / name) for name in self._unvouched(eval)}
-        values, session = _bound_values(eval), self._setting.session_id
+        values, session = self._values[eval], self._setting.session_id
         ours = {"commit": self.commit, "files": files, "values": values, "session": session}
         is_new = self._setting.opened.store.put_if_absent(prefix + "code.json", _encode(ours))
-        self._kept[prefix] = eval, values
+        self._kept[prefix] = eval
         self._counted |= self._tracked | files.keys()
         _add_audit_hook()
         _watching.add(self)
@@ -96,7 +98,7 @@ class Fingerprint:
             if differing is None:
                 return [f"the git commit (it was {began['commit'][:10]})"]
             changed.update(name for name in differing if name not in files)
-        values = _bound_values(eval)
+        values = self._values[eval] if eval in self._values else _bound_values(eval)
         changes = [
             *sorted(name for name in changed if self._matters(name, eval)),
             *(name for name, digest in began["values"].items() if values.get(name) != digest),
@@ -166,8 +168,8 @@ class Fingerprint:
         for name, before in self._opened.items():
             if _state(self._root / name) == before:  # as a database that was only read
                 self._note(self._kept, name, is_written=False)
-        for prefix, (eval, began) in self._kept.items():
-            now = _bound_values(eval)
+        for prefix, eval in self._kept.items():
+            began, now = self._values[eval], _bound_values(eval)
             for name in (name for name in began if now.get(name) != began[name]):
                 self._note([prefix], name)  # a counter, say
         self._opened.clear()

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_cefeval.analysis.sequential import SETTLED
 from pytest_cefeval.commands.setting import Setting
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.names import suggestion
-from pytest_cefeval.results.keys import RunId, experiment_prefix
+from pytest_cefeval.results.keys import RunId, experiment_prefix, scope_of
 from pytest_cefeval.results.records import Experiment
 from pytest_cefeval.results.repository import (
     LATEST,
@@ -44,10 +44,11 @@ def find_reused(setting: Setting, ids: Mapping[Eval, str]) -> dict[Eval, Reused]
     can_answer = exported is not None
     for eval, own_id in ids.items():
         metas = [exported[0]] if exported else _stored(setting, name, eval.scope, own_id)
-        if meta := _best(metas, eval, is_only=variants[eval.grid] == 1):
-            stored = partial(read_trace, setting.store, meta)
-            found[eval] = Reused(meta.id, exported[1] if exported else stored)
-            can_answer = can_answer or _has_replies(setting, meta)
+        if suited := _suited(metas, eval, is_only=variants[eval.grid] == 1):
+            answering = next((each for each in suited if _has_replies(setting, each)), None)
+            meta = answering or suited[0]
+            found[eval] = Reused(meta.id, exported[1] if exported else _traces_of(setting, meta))
+            can_answer = can_answer or answering is not None
     if not found:
         raise InputError(f"cannot reuse {name!r}: {_why_none(setting, name, ids)}")
     if not can_answer:
@@ -67,6 +68,19 @@ def _read_file(path: Path) -> tuple[Experiment, Recorded]:
     return read_export(path).meta, trace_of
 
 
+def _traces_of(setting: Setting, meta: Experiment) -> Recorded:
+    """A rescored experiment has kept verdicts whose calls are only in its source's traces."""
+    source = meta.rescored_from and read_meta(setting.store, scope_of(meta), meta.rescored_from)
+    earlier = _traces_of(setting, source) if source else lambda run_id: None
+
+    def trace_of(run_id: RunId) -> Trace | None:
+        trace = read_trace(setting.store, meta, run_id) or Trace()
+        trace.calls += (call for call in (earlier(run_id) or Trace()).calls if call.step == "score")
+        return trace
+
+    return trace_of
+
+
 def _stored(setting: Setting, name: str, scope: str, own_id: str) -> list[Experiment]:
     """The best first."""
     store = setting.store
@@ -75,17 +89,19 @@ def _stored(setting: Setting, name: str, scope: str, own_id: str) -> list[Experi
         if not (own and own.reused_from):
             metas, _ = list_experiments(store, scope)
             return [
-                each for each in metas[::-1] if each.status == "completed" and each.id != own_id
+                each
+                for each in metas[::-1]
+                if each.status in ("completed", SETTLED) and each.id != own_id
             ]
         name = own.reused_from  # A resume stays with what was the latest when it began.
     return [meta for meta in experiments_named(store, scope, name) if meta.id != own_id]
 
 
-def _best(metas: Sequence[Experiment], eval: Eval, *, is_only: bool) -> Experiment | None:
+def _suited(metas: Sequence[Experiment], eval: Eval, *, is_only: bool) -> list[Experiment]:
     """The same variant. Another will do only where no two variants would get the same reply."""
     alike = [each for each in metas if (each.dataset, each.subject) == (eval.name, eval.function)]
     same = [each for each in alike if each.identity == eval.identity]
-    return next(iter(same or (alike if is_only else [])), None)
+    return same or (alike if is_only else [])
 
 
 def _has_replies(setting: Setting, meta: Experiment) -> bool:

@@ -107,7 +107,7 @@ class Session:
         self.unchecked: Counter[Eval | None] = Counter()
         self.early_stop = early_stop
         self._tell = on_over
-        self.fingerprint = Fingerprint(setting)
+        self.fingerprint = Fingerprint(setting, experiment_ids)
         self._ids = experiment_ids
         self._in_worker = in_worker
         self._budget = None

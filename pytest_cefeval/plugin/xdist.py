@@ -258,6 +258,8 @@ class Controller:
         report.cef_crashed = True
         if self._scheduler and self._scheduler.last_judged.get(report.node) != nodeid:
             self._expected.unfinished.add(nodeid)
+        else:  # It has its verdict, although an earlier crash may have left it waiting for one.
+            self._expected.unfinished.discard(nodeid)
         forgive_a_worker_crash(self._config)
 
     def settle(self) -> list[Tally]:

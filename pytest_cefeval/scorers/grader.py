@@ -106,6 +106,7 @@ class Grader:
         if self.no_judge or not with_rubric:
             return []
         if self.judge:
+            self.judge.get_ready()
             return self.judge.problems
         return [
             f"no judge is configured for the rubric of {some_of(with_rubric)}; add "

@@ -78,6 +78,11 @@ class Judge:
             self._endpoint = Endpoint(config.url, _headers(config, place), f"{place}: judge")
             self._endpoint.path = self._endpoint.path.rstrip("/").removesuffix(_ROUTE) + _ROUTE
 
+    def get_ready(self) -> None:
+        """Call before any run starts: an SDK in flight would trip over a half-imported `httpx`."""
+        if not self.problems:
+            _ = self._poster
+
     @functools.cached_property
     def _poster(self) -> "Poster":
         from pytest_cefeval.targets.http import Poster

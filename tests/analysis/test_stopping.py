@@ -12,6 +12,7 @@ from pytest_cefeval.analysis.stopping import Stopper, seeded_order, why_not_stop
 from pytest_cefeval.analysis.summary import summarize
 from pytest_cefeval.reports.terminal import closing_summary, leaderboard_lines
 from pytest_cefeval.results.records import Experiment
+from pytest_cefeval.scoring.score import Score
 from tests.support.results import number, run
 from tests.support.stopping import (
     against_baseline,
@@ -217,3 +218,18 @@ def test_a_variant_is_not_last_for_having_lost_to_one_that_is_not_on_the_board()
     poor = baseline_of(cases, lambda at, _: run(f"c{at}", at % 5 == 0))
     assert good.meta.stopping["verdict"] == "worse"
     assert rank([poor, good]).standings[0].experiment == "good"
+
+
+def test_a_lead_of_one_case_does_not_keep_a_variant_that_loses_on_another_score():
+    cases = numbered(2000)
+    first = cases[seeded_order(cases, "0")[0]].input
+
+    def variant(value, missed):
+        return lambda at, _: run(f"c{at}", at != missed, Score(None, key="tone", value=value))
+
+    trial = drive(cases, {"a": variant(0.1, None), "b": variant(0.9, first)})
+    assert (trial.stopper.verdict("a"), trial.leaderboard().standings[0].name) == (
+        "worse",
+        "model=b",
+    )
+    assert trial.share < 0.5

@@ -231,7 +231,7 @@ def test_a_worker_that_takes_over_from_a_dead_one_does_not_pay_again(evals, buck
             if cef_run.id == "c00":
                 open("begun", "w")
                 wait_for("down")
-            if cef_run.id == "c03" and not os.path.exists("dying"):
+            if cef_run.id == "c11" and not os.path.exists("dying"):
                 open("dying", "w")
                 os._exit(1)
             if cef_run.id == "c01":
@@ -267,3 +267,26 @@ def test_a_resume_allows_a_new_key_in_the_url_but_no_other_change(evals):
     run("model=a&key=old").expect()
     run("model=a&key=new").expect()
     assert "other settings: targetQueryDigest" in run("model=b&key=new").expect(4).err
+
+
+CRASHING_BEFORE_AND_AFTER_A_VERDICT = """
+import os, time
+
+def crash_once(mark):
+    if not os.path.exists(mark):
+        open(mark, "w")
+        time.sleep(0.5)  # for the reports so far to get out
+        os._exit(1)
+
+def pytest_runtest_call():
+    crash_once("before")
+
+def pytest_runtest_teardown():
+    crash_once("after")
+"""
+
+
+def test_an_item_that_sees_two_crashes_does_not_fail_the_build(evals):
+    evals.dataset(cases(3))
+    evals.write("conftest.py", CRASHING_BEFORE_AND_AFTER_A_VERDICT)
+    assert "3 passed" in evals.run("-n", "1").expect().out

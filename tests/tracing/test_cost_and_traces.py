@@ -59,8 +59,8 @@ def test_a_run_that_outgrows_the_budget_is_cut_short_and_resumed_where_it_was(pr
     assert "was used up during this run" in ran.text
     assert (len(project.provider.requests), project.summary()["faults"]) == (6, 1)
     project.run("in_twenty_steps")
-    assert (len(project.provider.requests), project.summary()["passed"]) == (20, 1)
-    assert project.summary()["paidCost"] == pytest.approx(20 * COST)
+    assert (len(project.provider.requests), project.summary()["passed"]) == (60, 3)
+    assert project.summary()["paidCost"] == pytest.approx(60 * COST)
 
 
 def test_a_model_with_no_price_costs_an_unknown_amount(project):

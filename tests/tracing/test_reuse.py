@@ -109,3 +109,29 @@ def test_rescore_reuses_the_scorers_calls(project):
     assert (project.take_prompts(), summary["passed"], summary["paidCost"]) == ([], 3, 0)
     project.cefeval("rescore", "first", "--rejudge").expect()
     assert len(project.take_prompts()) == 3
+
+
+def with_a_judge(project):
+    project.configure(f'[tool.cefeval.judge]\nurl = "{project.provider.url}/v1"\nmodel = "judge"')
+    project.write_cases(3, rubric="It is polite.")
+    verdict = '{"reason": "It is.", "pass": true}'
+    project.script(
+        lambda sent: chat(sent.json, text=verdict if sent.json["model"] == "judge" else "billing")
+    )
+
+
+def test_the_judge_imports_its_client_before_any_run(project):
+    with_a_judge(project)
+    project.write("plain.py", "import sys\n\nrun = lambda text: 'httpx' in sys.modules")
+    project.run("plain:run", "--cef-concurrency=1")
+    assert [record["output"] for record in project.records().values()] == [{"output": True}] * 3
+
+
+def test_latest_has_the_judges_calls_after_a_rescore_and_passes_over_mere_faults(project):
+    with_a_judge(project)
+    project.run("run")
+    project.cefeval("rescore", "first").expect()
+    offline = ("--cef-reuse=latest", "--cef-offline")
+    project.run("pipeline", *offline, experiment="edited")
+    project.run("run", *offline, experiment="again")
+    assert (project.summary("edited")["faults"], project.summary("again")["passed"]) == (3, 3)
