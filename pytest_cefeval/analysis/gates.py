@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from pytest_cefeval.analysis.comparison import Comparison
 from pytest_cefeval.analysis.ranking import variant_name
-from pytest_cefeval.analysis.sequential import SETTLED
+from pytest_cefeval.analysis.sequential import FINISHED, SETTLED
 from pytest_cefeval.analysis.statistics import NEGLIGIBLE
 from pytest_cefeval.analysis.summary import Estimate, has_verdicts, headline, summary_of
 from pytest_cefeval.errors import InputError
@@ -58,7 +58,7 @@ def gate_failures(
 
 def _unfit(results: Results) -> str | None:
     meta, summary = results.meta, summary_of(results)
-    if meta.status not in ("completed", SETTLED):
+    if meta.status not in FINISHED:
         planned = f" ({len(results.runs)} of {meta.planned_runs} runs)" if meta.planned_runs else ""
         return f"the experiment is {meta.status}{planned}, so it cannot be judged"
     if results.unreadable:

@@ -20,6 +20,8 @@ from pytest_cefeval.results.summary import Stored
 
 Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
 SETTLED = "settled"
+# The statuses of an experiment that needs no more runs.
+FINISHED = ("completed", SETTLED)
 # Of the 5% of wrong verdicts, this share goes to the looks on the way, and the rest to the last
 # look at a dataset that ran whole.
 EARLY_SHARE = 0.8

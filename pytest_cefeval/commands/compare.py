@@ -11,7 +11,7 @@ from typing import Any
 from pytest_cefeval.analysis.comparison import Comparison, compare_results, compare_series
 from pytest_cefeval.analysis.ranking import Leaderboard, are_rivals, rank
 from pytest_cefeval.analysis.runs import outcome
-from pytest_cefeval.analysis.sequential import SETTLED
+from pytest_cefeval.analysis.sequential import FINISHED
 from pytest_cefeval.analysis.summary import summarize, summary_of
 from pytest_cefeval.commands.baselines import find_baseline, load_results
 from pytest_cefeval.commands.publish import Published, leaderboards, render, reported_alone
@@ -239,7 +239,7 @@ class Finder:
         ]
         metas = [meta for meta in metas if meta.id != but]
         # One that stopped early has its verdict, but is too short to be a baseline.
-        finished = ("completed",) if but else ("completed", SETTLED)
+        finished = ("completed",) if but else FINISHED
         completed = [meta for meta in metas if meta.status in finished]
         if but and not completed:
             raise InputError(f"no other completed experiment of {dataset} to compare {but} with")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pytest_cefeval.analysis.gates import gate_failures
 from pytest_cefeval.analysis.ranking import variant_name
-from pytest_cefeval.analysis.sequential import SETTLED
+from pytest_cefeval.analysis.sequential import FINISHED
 from pytest_cefeval.cases import Case
 from pytest_cefeval.commands.baselines import find_baseline, with_cases
 from pytest_cefeval.commands.metrics import load_metrics
@@ -152,7 +152,7 @@ def _conclude(setting: Setting, closed: Sequence[_Closed], interrupted: bool) ->
         conclusion.notes += each.notes
         conclusion.is_broken |= bool(tally.unsaved or tally.error)
         is_cut_short = interrupted or tally.not_run or tally.unchecked or each.published.error
-        is_unfinished = results.meta.status not in ("completed", SETTLED)
+        is_unfinished = results.meta.status not in FINISHED
         has_faults = any(run.fault is not None for run in results.runs)
         conclusion.resumable |= bool(is_unfinished and is_cut_short) or has_faults
         if not setting.options.shard:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_cefeval.analysis.sequential import SETTLED
+from pytest_cefeval.analysis.sequential import FINISHED
 from pytest_cefeval.commands.setting import Setting
 from pytest_cefeval.errors import InputError
 from pytest_cefeval.names import suggestion
@@ -44,10 +44,13 @@ def find_reused(setting: Setting, ids: Mapping[Eval, str]) -> dict[Eval, Reused]
     can_answer = exported is not None
     for eval, own_id in ids.items():
         metas = [exported[0]] if exported else _stored(setting, name, eval.scope, own_id)
-        if suited := _suited(metas, eval, is_only=variants[eval.grid] == 1):
+        suited = _suited(metas, eval, is_only=variants[eval.grid] == 1)
+        if suited and exported:
+            found[eval] = Reused(suited[0].id, exported[1])
+        elif suited:
             answering = next((each for each in suited if _has_replies(setting, each)), None)
             meta = answering or suited[0]
-            found[eval] = Reused(meta.id, exported[1] if exported else _traces_of(setting, meta))
+            found[eval] = Reused(meta.id, _traces_of(setting, meta))
             can_answer = can_answer or answering is not None
     if not found:
         raise InputError(f"cannot reuse {name!r}: {_why_none(setting, name, ids)}")
@@ -88,11 +91,7 @@ def _stored(setting: Setting, name: str, scope: str, own_id: str) -> list[Experi
         own = read_meta(store, scope, own_id)
         if not (own and own.reused_from):
             metas, _ = list_experiments(store, scope)
-            return [
-                each
-                for each in metas[::-1]
-                if each.status in ("completed", SETTLED) and each.id != own_id
-            ]
+            return [each for each in metas[::-1] if each.status in FINISHED and each.id != own_id]
         name = own.reused_from  # A resume stays with what was the latest when it began.
     return [meta for meta in experiments_named(store, scope, name) if meta.id != own_id]
 

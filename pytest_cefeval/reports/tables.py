@@ -8,7 +8,7 @@ from pytest_cefeval.analysis.comparison import Change, Comparison
 from pytest_cefeval.analysis.difference import Difference
 from pytest_cefeval.analysis.ranking import variant_name
 from pytest_cefeval.analysis.runs import by_case, natural, state
-from pytest_cefeval.analysis.sequential import SETTLED, Verdict
+from pytest_cefeval.analysis.sequential import FINISHED, Verdict
 from pytest_cefeval.analysis.statistics import NEGLIGIBLE, Interval
 from pytest_cefeval.analysis.summary import headline
 from pytest_cefeval.cases import Case
@@ -404,7 +404,7 @@ def experiments_table(metas: Sequence[Experiment], baseline_ids: Sequence[str] =
                 meta.dataset + (f" v{meta.dataset_version}" if meta.dataset_version else ""),
                 " ".join(filter(None, version)) or figures.UNKNOWN,
                 meta.created_at[:16].replace("T", " "),
-                Cell(status, None if status in ("completed", SETTLED) else "warn"),
+                Cell(status, None if status in FINISHED else "warn"),
                 *score_cells(score, interval, numeric),
                 f"{summary.runs:,}" if meta.summary else figures.UNKNOWN,
                 figures.duration(summary.latency_p50_ms),

@@ -233,10 +233,10 @@ class TracedCall(PacedCall):
         if run.tracer.offline:
             why = run.replies.why_not(run.trace.calls, call)
             call.error = f"a model call is not recorded, and the run is offline: {why}"
-        elif not (overspent := run.tracer.why_overspent()):
-            return None
-        else:
+        elif overspent := run.tracer.why_overspent():
             call.error = overspent
+        else:
+            return None
         run.note_fault(Refused(call.error))
         return _turned_down(call.error)
 
